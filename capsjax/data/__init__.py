@@ -1,0 +1,1 @@
+"""Sources of images in, one in-memory `Dataset` out; batches and augmentation."""

@@ -1,0 +1,80 @@
+"""Downloads through tensorflow-datasets, into its usual cache, without its long waits."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import requests
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core.download import downloader
+
+from capsjax.errors import CapsjaxError
+
+CONNECT_SECONDS = 5
+STALL_SECONDS = 30
+
+
+def data_dir() -> Path:
+    return Path(tfds.core.constants.get_default_data_dir()).expanduser()
+
+
+@contextmanager
+def impatiently(name: str) -> Iterator[None]:
+    """Makes TFDS give up on a dead network in seconds. By itself it retries for over three
+    minutes and sets no timeout, and it has no option for either."""
+    open_url = downloader._open_url
+
+    def open_promptly(url: str, **options: Any) -> Any:
+        if not url.startswith("http"):
+            return open_url(url, **options)
+        _reach(url)
+        return open_url(url, timeout=STALL_SECONDS, **options)
+
+    try:
+        with mock.patch.multiple(downloader, MAX_RETRIES=1, _open_url=open_promptly):
+            yield
+    except (requests.RequestException, tfds.download.DownloadError) as error:
+        raise _no_download(name, str(error).splitlines()[0][:200]) from None
+    except tfds.core.download.download_manager.NonMatchingChecksumError:
+        raise _no_download(name, "a file's checksum is wrong") from None
+
+
+def _no_download(name: str, cause: str) -> CapsjaxError:
+    return CapsjaxError(
+        f"Cannot download {name} ({cause}), and {data_dir()} has no copy. Connect to the network, "
+        "pass --config.data.path=DIR with a copy of the data (for MNIST, the four IDX files), "
+        "or use the quickstart config, which needs no download."
+    )
+
+
+def _reach(url: str) -> None:
+    """Raises unless the server answers in time. A timeout alone would not bound the name lookup."""
+    answered = threading.Event()
+
+    def ask() -> None:
+        with suppress(requests.RequestException):
+            requests.head(url, timeout=CONNECT_SECONDS)
+            answered.set()
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(CONNECT_SECONDS)
+    if not answered.is_set():
+        raise requests.ConnectionError(f"no answer from {url}")
+
+
+def download_files(name: str) -> dict[str, Path]:
+    """A TFDS builder's source files, checked against its hashes, by name without .gz."""
+    infos = tfds.builder_cls(name).url_infos
+    manager = tfds.download.DownloadManager(
+        download_dir=data_dir() / "downloads",
+        url_infos=infos,
+        dataset_name=name,
+        force_checksums_validation=True,
+    )
+    with impatiently(name):
+        paths = manager.download({info.filename: url for url, info in infos.items()})
+    return {filename.removesuffix(".gz"): Path(path) for filename, path in paths.items()}

@@ -1,0 +1,28 @@
+"""Cuts held-out examples from the training ones."""
+
+import numpy as np
+
+from capsjax.data.dataset import Part
+
+
+def hold_out(part: Part, fraction: float, seed: tuple[int, ...]) -> tuple[Part, Part]:
+    """(the rest, about `fraction` of each class). A group is never divided.
+
+    A group counts under the rarest class in it. Each class keeps at least one group, and
+    gives up at least one if it has two.
+    """
+    _, classes, counts = np.unique(part.labels, return_inverse=True, return_counts=True)
+    rarity = np.argsort(np.argsort(counts, kind="stable"))[classes]
+    names = np.arange(len(part)) if part.groups is None else part.groups
+    _, groups, sizes = np.unique(names, return_inverse=True, return_counts=True)
+    strata = np.full(len(sizes), len(counts))
+    np.minimum.at(strata, groups, rarity)
+
+    rng = np.random.default_rng(seed)
+    held = np.zeros(len(sizes), bool)
+    for stratum in np.unique(strata):
+        members = rng.permutation(np.flatnonzero(strata == stratum))
+        if fraction > 0 and len(members) > 1:
+            taken = np.cumsum(sizes[members])
+            held[members[: 1 + np.argmin(np.abs(taken[:-1] - fraction * taken[-1]))]] = True
+    return part.take(np.flatnonzero(~held[groups])), part.take(np.flatnonzero(held[groups]))

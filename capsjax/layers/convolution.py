@@ -1,0 +1,80 @@
+"""A square convolution with a fast CPU path."""
+
+from functools import partial
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from flax.typing import Dtype, Initializer
+from jax import Array, lax
+
+from capsjax.errors import CapsjaxError
+from capsjax.ops.convolution import convolve_fast, convolve_plain
+from capsjax.ops.paths import choose
+
+
+class Deferred(NamedTuple):
+    """relu(convolution(images) + bias), left for the next layer to compute piece by piece.
+
+    Conv1's output is the network's largest array. This way it never exists whole.
+    """
+
+    images: Array
+    kernel: Array
+    bias: Array
+    stride: int
+
+
+class Convolution(nn.Module):
+    """`nn.Conv` for square kernels, with the same parameters. `scale` applies before the bias."""
+
+    features: int
+    kernel_size: int
+    stride: int = 1
+    padding: str = "VALID"
+    scale: float = 1.0
+    fast: bool | None = None
+    dtype: Dtype = jnp.float32
+    param_dtype: Dtype = jnp.float32
+    kernel_init: Initializer = nn.initializers.lecun_normal()
+    bias_init: Initializer = nn.initializers.zeros
+
+    def __call__(self, x: Array | Deferred) -> Array:
+        stem = None
+        if isinstance(x, Deferred):
+            x, stem = x.images, (x.kernel, x.bias, x.stride)
+        self._check(x)
+        kernel, bias = self.weights(x.shape[-1] if stem is None else stem[1].size)
+        fast, plain = (
+            partial(path, stride=self.stride, padding=self.padding.upper(), stem=stem)
+            for path in (convolve_fast, convolve_plain)
+        )
+        y = choose(self.fast, fast, plain, x.astype(self.dtype), kernel)
+        return y * self.scale + bias[None, None, None]
+
+    def deferred_relu(self, x: Array) -> Deferred:
+        """Stands for `relu(self(x))` as the input of another convolution."""
+        kernel, bias = self.weights(x.shape[-1])
+        pads = lax.padtype_to_pads(
+            x.shape[1:3], kernel.shape[:2], (self.stride,) * 2, self.padding.upper()
+        )
+        x = jnp.pad(x.astype(self.dtype), ((0, 0), *pads, (0, 0)))
+        return Deferred(x, kernel * self.scale, bias, self.stride)
+
+    @nn.compact
+    def weights(self, inputs: int) -> tuple[Array, Array]:
+        shape = (self.kernel_size, self.kernel_size, inputs, self.features)
+        kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)
+        bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
+        return kernel.astype(self.dtype), bias.astype(self.dtype)
+
+    def _check(self, x: Array) -> None:
+        if self.padding.upper() not in ("VALID", "SAME"):
+            raise CapsjaxError(f"padding is {self.padding!r}. Pass 'VALID' or 'SAME'.")
+        if x.ndim != 4:
+            raise CapsjaxError(f"The input has shape {x.shape}. Pass (batch, height, width, channels).")
+        if self.padding.upper() == "VALID" and min(x.shape[1:3]) < self.kernel_size:
+            raise CapsjaxError(
+                f"The {x.shape[1]}x{x.shape[2]} input is too small: the smallest size is "
+                f"{self.kernel_size}x{self.kernel_size}. Lower kernel_size, or pass padding='SAME'."
+            )

@@ -1,0 +1,55 @@
+"""The first capsules, made from an ordinary feature map."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from flax.typing import Dtype, Initializer
+from jax import Array
+
+from capsjax.layers.convolution import Convolution, Deferred
+from capsjax.ops.capsules import Capsules, length, squash
+
+
+class PrimaryCapsules(nn.Module):
+    """A convolution whose channels at each position are cut into capsules and squashed.
+
+    Takes (batch, height, width, channels). Gives `Capsules` with poses
+    (batch, rows, columns, num_types, dim), and their lengths as activations.
+
+    Attributes:
+      num_types: capsules at each position.
+      dim: numbers in a capsule.
+      kernel_size, stride, padding: of the convolution; padding is "VALID" or "SAME".
+      scale: multiplies the convolution before its bias.
+      fast: True for the fast path, False for the plain one, None for fast on a CPU only.
+    """
+
+    num_types: int = 32
+    dim: int = 8
+    kernel_size: int = 9
+    stride: int = 2
+    padding: str = "VALID"
+    scale: float = 1.0
+    fast: bool | None = None
+    dtype: Dtype = jnp.float32
+    param_dtype: Dtype = jnp.float32
+    kernel_init: Initializer = nn.initializers.lecun_normal()
+    bias_init: Initializer = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, features: Array | Deferred) -> Capsules:
+        convolution = Convolution(
+            self.num_types * self.dim,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.scale,
+            self.fast,
+            self.dtype,
+            self.param_dtype,
+            self.kernel_init,
+            self.bias_init,
+        )
+        nn.share_scope(self, convolution)
+        s = convolution(features)
+        poses = squash(s.reshape(*s.shape[:-1], self.num_types, self.dim))
+        return Capsules(poses, length(poses))

@@ -1,0 +1,1 @@
+"""Networks built from the layers, and the losses that they train with."""

@@ -1,0 +1,1 @@
+"""Pure functions of arrays: squash, routing, convolution and losses."""

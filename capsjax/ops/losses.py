@@ -1,0 +1,61 @@
+"""Losses, one value for each example."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from capsjax.errors import CapsjaxError
+from capsjax.ops.capsules import widen
+
+
+def presence(targets: ArrayLike, scores: Array) -> Array:
+    """Integer labels or multi-hot targets as zeros and ones in the shape of `scores`."""
+    targets = jnp.asarray(targets)
+    if targets.shape == scores.shape:
+        return targets.astype(scores.dtype)
+    if targets.shape == scores.shape[:-1] and jnp.issubdtype(targets.dtype, jnp.integer):
+        return jax.nn.one_hot(targets, scores.shape[-1], dtype=scores.dtype)
+    raise CapsjaxError(
+        f"Targets are {targets.dtype} of shape {targets.shape}. Pass integer labels of shape "
+        f"{scores.shape[:-1]} or multi-hot targets of shape {scores.shape}."
+    )
+
+
+def margin_loss(
+    lengths: Float[ArrayLike, "*batch classes"],
+    targets: ArrayLike,
+    *,
+    m_plus: float = 0.9,
+    m_minus: float = 0.1,
+    absent_weight: float = 0.5,
+) -> Float[Array, "*batch"]:
+    """Asks for long capsules for the classes present and short ones for the rest.
+
+    Equation 4 of Sabour, Frosst and Hinton (2017), summed over classes:
+    T max(0, m⁺ - |v|)² + λ (1 - T) max(0, |v| - m⁻)².
+
+    Args:
+      lengths: the class capsules' lengths.
+      targets: multi-hot if of the same rank as `lengths`, else integer labels.
+      m_plus: the length above which a present class costs nothing.
+      m_minus: the length below which an absent class costs nothing.
+      absent_weight: λ.
+
+    >>> print(f"{margin_loss(jnp.array([0.7, 0.3]), 0):.2f}")
+    0.06
+    """
+    lengths = widen(lengths)
+    present = presence(targets, lengths)
+    too_short = jnp.square(jax.nn.relu(m_plus - lengths))
+    too_long = jnp.square(jax.nn.relu(lengths - m_minus))
+    return jnp.sum(present * too_short + absent_weight * (1 - present) * too_long, axis=-1)
+
+
+def reconstruction_loss(
+    reconstructions: Float[Array, "batch *pixels"], images: Float[Array, "batch *pixels"]
+) -> Float[Array, " batch"]:
+    """Squared error, summed (not averaged) over each image's pixels."""
+    error = jnp.square(widen(reconstructions) - widen(images))
+    return jnp.sum(error.reshape(error.shape[0], -1), axis=-1)
