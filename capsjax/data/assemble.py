@@ -18,7 +18,9 @@ def split_source(
     """All three parts, and the ids of those that had to be cut from the training part."""
     parts = {name: part for name, part in source.parts.items() if len(part)}
     if "train" not in parts:
-        raise CapsjaxError(f"Found no training images among {source.description}. Add a train split.")
+        raise CapsjaxError(
+            f"Found no training images among {source.description}. Add a train split."
+        )
     for (one, first), (other, second) in itertools.combinations(parts.items(), 2):
         if first.groups is None or second.groups is None:
             continue
@@ -28,12 +30,16 @@ def split_source(
                 "Keep each group in one split, or remove the split column."
             )
     held_out = {}
-    for index, (name, fraction) in enumerate([("test", test_fraction), ("validation", validation_fraction)]):
+    for index, (name, fraction) in enumerate(
+        [("test", test_fraction), ("validation", validation_fraction)]
+    ):
         if name not in parts:
             parts["train"], parts[name] = hold_out(parts["train"], fraction, (split_seed, index))
             held_out[name] = parts[name].ids.tolist()
     if not len(parts["test"]):
-        raise CapsjaxError("There are too few images or groups to hold any out for testing. Add more.")
+        raise CapsjaxError(
+            "There are too few images or groups to hold any out for testing. Add more."
+        )
     return parts, held_out
 
 
@@ -88,7 +94,9 @@ def _class_names(source: Source, parts: dict[str, Part]) -> tuple[str, ...]:
         raise CapsjaxError(f"The only class is {listing(present['train'])}. Give at least two.")
     for name, labels in present.items():
         if labels and (lacking := sorted(present["train"] - labels)):
-            warn(f"The {name} split lacks the class {listing(map(repr, lacking))}, so its figures leave it out.")
+            warn(
+                f"The {name} split lacks the class {listing(map(repr, lacking))}, so its figures leave it out."
+            )
     if source.class_names:
         return tuple(name for name in dict.fromkeys(source.class_names) if name in present["train"])
     if all(name.removeprefix("-").isdecimal() for name in present["train"]):

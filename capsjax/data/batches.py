@@ -9,7 +9,12 @@ class Sampler:
     """Reads an endless series of shuffled epochs, or, if `balanced`, draws classes evenly."""
 
     def __init__(self, labels: np.ndarray, batch_size: int, seed: int, balanced: bool) -> None:
-        self.size, self.batch_size, self.seed, self.balanced = len(labels), batch_size, seed, balanced
+        self.size, self.batch_size, self.seed, self.balanced = (
+            len(labels),
+            batch_size,
+            seed,
+            balanced,
+        )
         self.by_class = np.argsort(labels, kind="stable")
         _, self.starts, self.counts = np.unique(
             labels[self.by_class], return_index=True, return_counts=True
@@ -23,7 +28,10 @@ class Sampler:
             return self.by_class[self.starts[classes] + rng.integers(self.counts[classes])]
         epochs, places = np.divmod(step * self.batch_size + np.arange(self.batch_size), self.size)
         return np.concatenate(
-            [_shuffled(self.seed, epoch, self.size)[places[epochs == epoch]] for epoch in np.unique(epochs)]
+            [
+                _shuffled(self.seed, epoch, self.size)[places[epochs == epoch]]
+                for epoch in np.unique(epochs)
+            ]
         )
 
 

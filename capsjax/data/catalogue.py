@@ -37,7 +37,9 @@ def read_tfds(name: str) -> Source:
         if split not in SPLIT_NAMES:
             continue
         pictures, labels = [], []
-        for example in tqdm(_examples(builder, split), f"Reading {split}", info.num_examples, False, disable=None):
+        for example in tqdm(
+            _examples(builder, split), f"Reading {split}", info.num_examples, False, disable=None
+        ):
             pictures.append(check_images(np.asarray(example[image])[None], name)[0])
             labels.append(int(example[label]))
             if len(pictures) in (1, 100):
@@ -62,9 +64,13 @@ def _prepared(name: str) -> Any:
             + (f"Did you mean {close[0]}?" if close else "For your own files, set data.path.")
         )
     if importlib.util.find_spec("tensorflow") is None:
-        raise CapsjaxError(f"{name} is not in {data_dir()} yet, and preparing it {_NEEDS_TENSORFLOW}")
+        raise CapsjaxError(
+            f"{name} is not in {data_dir()} yet, and preparing it {_NEEDS_TENSORFLOW}"
+        )
     with impatiently(name):
-        builder = tfds.builder(name, data_dir=str(data_dir()), try_gcs=False, file_format="array_record")
+        builder = tfds.builder(
+            name, data_dir=str(data_dir()), try_gcs=False, file_format="array_record"
+        )
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )

@@ -71,7 +71,9 @@ def read_folders(root: Path) -> Source:
     if len(folders) == 1 and not splits[0] and _subfolders(folders[0]):
         return read_folders(folders[0])  # an archive unpacked into a folder of its own name
     # A folder named "train" that holds images and no folders is a class of vehicle.
-    if not any(split and _subfolders(folder) for folder, split in zip(folders, splits, strict=True)):
+    if not any(
+        split and _subfolders(folder) for folder, split in zip(folders, splits, strict=True)
+    ):
         if splits and all(splits):
             raise CapsjaxError(f"{folders[0]} has no class folders. Make one for each class.")
         return Source(f"a folder for each class in {root}", {"train": _read_classes(root, root)})

@@ -37,7 +37,9 @@ def read_idx(files: Mapping[str, Path]) -> dict[str, Part]:
         folder = next(iter(files.values())).parent
         raise CapsjaxError(f"{folder} lacks {', '.join(missing)}. Put all four IDX files there.")
     return {
-        split: part_from_arrays(_read(files[images], 3), _read(files[labels], 1), str(files[images]))
+        split: part_from_arrays(
+            _read(files[images], 3), _read(files[labels], 1), str(files[images])
+        )
         for split, (images, labels) in FILES.items()
     }
 

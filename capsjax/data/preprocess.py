@@ -56,13 +56,17 @@ def _is_deep(array: np.ndarray) -> bool:
     return array.dtype.kind in "ui" and array.dtype != np.uint8
 
 
-def _value_range(parts: Sequence[Pictures], headers: list[list[Header]]) -> tuple[float, float] | None:
+def _value_range(
+    parts: Sequence[Pictures], headers: list[list[Header]]
+) -> tuple[float, float] | None:
     def extremes(picture: Picture) -> tuple[float, float]:
         pixels = read_image(picture) if isinstance(picture, Path) else picture
         return float(pixels.min()), float(pixels.max())
 
     for pictures, known in zip(parts, headers, strict=True):
-        if deep := [picture for picture, header in zip(pictures, known, strict=True) if header.deep]:
+        if deep := [
+            picture for picture, header in zip(pictures, known, strict=True) if header.deep
+        ]:
             lows, highs = zip(*_in_parallel(extremes, deep, "Measuring"), strict=True)
             return min(lows), max(highs) if max(highs) > min(lows) else min(lows) + 1
     return None
@@ -78,7 +82,10 @@ def _require_room(count: int, shape: tuple[int, ...]) -> None:
 
 def prepare(pictures: Pictures, to: Preprocessing) -> np.ndarray:
     """uint8 (examples, height, width, channels)."""
-    if isinstance(pictures, np.ndarray) and (pictures.dtype, pictures.shape[1:]) == ("uint8", to.shape):
+    if isinstance(pictures, np.ndarray) and (pictures.dtype, pictures.shape[1:]) == (
+        "uint8",
+        to.shape,
+    ):
         return pictures
     _require_room(len(pictures), to.shape)
     images = np.empty((len(pictures), *to.shape), np.uint8)
@@ -105,7 +112,9 @@ def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
         raise CapsjaxError(f"{name} has {x.shape[2]} channels. Convert it to {to.channels}.")
     if x.shape[:2] != to.shape[:2]:
         size, bilinear = (to.width, to.height), Image.Resampling.BILINEAR
-        x = np.dstack([Image.fromarray(plane).resize(size, bilinear) for plane in np.moveaxis(x, 2, 0)])
+        x = np.dstack(
+            [Image.fromarray(plane).resize(size, bilinear) for plane in np.moveaxis(x, 2, 0)]
+        )
     return x
 
 
@@ -128,7 +137,9 @@ def _in_parallel(function: Callable[[Any], Any], items: Pictures, verb: str) -> 
 
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
-        with tqdm(desc=verb, total=len(items), unit=" images", delay=1, leave=False, disable=None) as bar:
+        with tqdm(
+            desc=verb, total=len(items), unit=" images", delay=1, leave=False, disable=None
+        ) as bar:
             for results in pool.map(run, range(0, len(items), _CHUNK)):
                 yield from results
                 bar.update(len(results))

@@ -18,7 +18,13 @@ from capsjax.memory import require_memory
 Row = tuple[int, list[str]]  # line number and cells
 
 _COLUMNS = ("path", "label", "split", "group")
-_ALIASES = {"file": "path", "filename": "path", "filepath": "path", "image": "path", "class": "label"}
+_ALIASES = {
+    "file": "path",
+    "filename": "path",
+    "filepath": "path",
+    "image": "path",
+    "class": "label",
+}
 _MIN_PIXELS = 16
 _TITLE_LINES = 20  # how far down the table may start
 
@@ -30,7 +36,9 @@ def read_csv(path: Path) -> Source:
     images, labels = _pixels(path, header, rows)
     if labels is None:
         raise CapsjaxError(f"{path} has pixels but no label column. Add one named label.")
-    return Source(f"rows of pixels in {path}", {"train": Part(images, labels, np.arange(len(labels)))})
+    return Source(
+        f"rows of pixels in {path}", {"train": Part(images, labels, np.arange(len(labels)))}
+    )
 
 
 def read_csv_pictures(path: Path) -> list[Path] | np.ndarray:
@@ -56,7 +64,10 @@ def _table(path: Path) -> tuple[list[str], Iterator[Row]]:
         if "path" in names or (filled >= _MIN_PIXELS and _is_header(names)):
             start += 1
         elif filled >= _MIN_PIXELS:
-            names = ["label" if math.isqrt(filled) ** 2 != filled else "0", *["pixel"] * (filled - 1)]
+            names = [
+                "label" if math.isqrt(filled) ** 2 != filled else "0",
+                *["pixel"] * (filled - 1),
+            ]
         elif 2 <= filled <= 4 and _is_file(path, cells[0]):
             names = list(_COLUMNS[:filled])
         else:
@@ -148,7 +159,10 @@ def _listed(path: Path, header: list[str], rows: Iterator[Row]) -> dict[str, Par
     _refuse_label_lists(path, set(labels))
     ids = np.array([cell for _, cell in seen.values()])
     whole = Part(files, np.array(labels), ids, np.array(groups) if "group" in header else None)
-    return {split: whole.take(np.flatnonzero(np.array(splits) == split)) for split in sorted(set(splits))}
+    return {
+        split: whole.take(np.flatnonzero(np.array(splits) == split))
+        for split in sorted(set(splits))
+    }
 
 
 def _refuse_label_lists(path: Path, labels: set[str]) -> None:
@@ -161,7 +175,9 @@ def _refuse_label_lists(path: Path, labels: set[str]) -> None:
             )
 
 
-def _pixels(path: Path, header: list[str], rows: Iterator[Row]) -> tuple[np.ndarray, np.ndarray | None]:
+def _pixels(
+    path: Path, header: list[str], rows: Iterator[Row]
+) -> tuple[np.ndarray, np.ndarray | None]:
     ignored = ("", "label", "id", "index", "unnamed: 0")
     columns = [i for i, name in enumerate(header) if name not in ignored]
     label = header.index("label") if "label" in header else None

@@ -72,7 +72,9 @@ class Convolution(nn.Module):
         if self.padding.upper() not in ("VALID", "SAME"):
             raise CapsjaxError(f"padding is {self.padding!r}. Pass 'VALID' or 'SAME'.")
         if x.ndim != 4:
-            raise CapsjaxError(f"The input has shape {x.shape}. Pass (batch, height, width, channels).")
+            raise CapsjaxError(
+                f"The input has shape {x.shape}. Pass (batch, height, width, channels)."
+            )
         if self.padding.upper() == "VALID" and min(x.shape[1:3]) < self.kernel_size:
             raise CapsjaxError(
                 f"The {x.shape[1]}x{x.shape[2]} input is too small: the smallest size is "

@@ -78,7 +78,9 @@ class CapsNet(nn.Module):
         x = jnp.asarray(images)
         for index, channels in enumerate(self.stem_channels):
             init = nn.initializers.he_normal()
-            x = Convolution(channels, 3, 2, "SAME", kernel_init=init, name=f"stem_{index}", **shared)(x)
+            x = Convolution(
+                channels, 3, 2, "SAME", kernel_init=init, name=f"stem_{index}", **shared
+            )(x)
             x = nn.relu(x)
         features = Convolution(
             self.conv_channels,

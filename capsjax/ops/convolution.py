@@ -104,7 +104,9 @@ def _by_transform(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> 
             near, far = jnp.split(kernel, [cut], axis)
             x_near = lax.slice_in_dim(x, 0, x.shape[axis] - far.shape[axis], axis=axis)
             x_far = lax.slice_in_dim(x, cut, None, axis=axis)
-            return _by_transform(x_near, near, stride, lift) + _by_transform(x_far, far, stride, lift)
+            return _by_transform(x_near, near, stride, lift) + _by_transform(
+                x_far, far, stride, lift
+            )
 
     taps = -(-kernel.shape[0] // stride), -(-kernel.shape[1] // stride)
     down, across = transform(outputs[0], taps[0]), transform(outputs[1], taps[1])
@@ -115,7 +117,9 @@ def _by_transform(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> 
         x = _on_both_axes(down.image, across.image, _lifted(x, lift))
         x = x.reshape(down.points, down.tiles, across.points, -1).swapaxes(1, 2)
         w = _apply(np.kron(down.kernel, across.kernel), w.reshape(taps[0] * taps[1], -1))
-        return _product(x.reshape(points, -1, kernel.shape[2]), w.reshape(points, *kernel.shape[2:]))
+        return _product(
+            x.reshape(points, -1, kernel.shape[2]), w.reshape(points, *kernel.shape[2:])
+        )
 
     xs = _phases(x, stride, (down.image.shape[1], across.image.shape[1]))
     ws = _phases(kernel, stride, taps)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-def choose(fast: bool | None, quick: Callable[..., Any], plain: Callable[..., Any], *args: Any) -> Any:
+def choose(
+    fast: bool | None, quick: Callable[..., Any], plain: Callable[..., Any], *args: Any
+) -> Any:
     """Calls `quick` if `fast`, `plain` if not, and for None `quick` on a CPU only.
 
     None is settled when the program is lowered, so an export gets its target's path.
