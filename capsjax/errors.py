@@ -10,6 +10,14 @@ class CapsjaxError(ValueError):
     """Input that capsjax cannot use. The message names the cause and the remedy."""
 
 
+class Stopped(Exception):
+    """A signal ended training, after a checkpoint was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def warn(message: str) -> None:
     """Prints to standard error, above any progress bar."""
     tqdm.write(f"warning: {message}", file=sys.stderr)

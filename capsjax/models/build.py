@@ -1,8 +1,10 @@
 """From a resolved config to a model and its losses."""
 
+import math
 from collections.abc import Callable
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
@@ -38,3 +40,17 @@ def build_objective(config: ConfigDict) -> Objective:
         }
 
     return objective
+
+
+def work_per_example(model: nn.Module, image_shape: tuple[int, ...]) -> float:
+    """A rough cost of training on one image, in multiply-adds of a convolution."""
+    output, variables = jax.eval_shape(
+        lambda: model.init_with_output(
+            jax.random.key(0), jnp.zeros((1, *image_shape)), internals=True
+        )
+    )
+    params = variables["params"]
+    sizes = {name: sum(x.size for x in jax.tree.leaves(layer)) for name, layer in params.items()}
+    positions = math.prod(output.primary.poses.shape[1:3])
+    convolutions = positions * (sizes["primary"] + 8 * sizes["conv1"])
+    return convolutions + 35 * sizes["classes"] + 4 * sum(sizes.values())

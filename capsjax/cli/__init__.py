@@ -1,0 +1,65 @@
+"""The `capsjax` command."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from capsjax.cli import evaluate, export, predict, train
+from capsjax.errors import CapsjaxError, Stopped
+
+# Each has add_arguments(parser) and run(arguments), and imports JAX only once it runs.
+COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "export": export}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    parser = _Parser(prog="capsjax", description="Capsule networks in JAX and Flax.")
+    parser.add_argument("--version", action="version", version=version("capsjax"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        about = module.__doc__
+        module.add_arguments(
+            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        )
+    arguments, rest = parser.parse_known_args(argv)
+    try:
+        if arguments.command == "train":
+            arguments.overrides = train.parse_overrides(rest)
+        elif rest:
+            parser.error(f"unrecognised arguments: {' '.join(rest)}")
+        _prepare_process()
+        COMMANDS[arguments.command].run(arguments)
+    except Stopped as stop:
+        print(f"{stop} The same command resumes.", file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as in `capsjax predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except CapsjaxError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _prepare_process() -> None:
+    """Settings that suit a program, and that a library must leave alone. JAX reads them on import."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "capsjax"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")

@@ -1,0 +1,41 @@
+"""Writes a run's model as StableHLO, which runs without capsjax."""
+
+import argparse
+from pathlib import Path
+
+from capsjax.errors import CapsjaxError
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("file", metavar="FILE", type=Path, help="the file to write")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    file = arguments.file
+    if file.exists() and not arguments.force:
+        raise CapsjaxError(f"{file} exists. Choose another name, or pass --force.")
+
+    import jax
+
+    from capsjax.training.run import load
+
+    trained = load(arguments.run)
+
+    def scores(images: jax.Array) -> jax.Array:
+        return trained.model.apply(trained.variables, images).scores  # type: ignore[union-attr]
+
+    shape = (*jax.export.symbolic_shape("batch"), *trained.image_shape)
+    exporter = jax.export.export(jax.jit(scores), platforms=PLATFORMS)
+    content = exporter(jax.ShapeDtypeStruct(shape, "float32")).serialize()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+    print(
+        f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
+        f"Input    float32 ({', '.join(map(str, shape))}), in [0, 1]\n"
+        f"Output   scores (batch, {len(trained.class_names)}) for: {', '.join(trained.class_names)}\n"
+        f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)"
+    )

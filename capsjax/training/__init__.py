@@ -1,0 +1,1 @@
+"""Configs, steps, the training loop and the run folder."""

@@ -1,0 +1,68 @@
+"""Runs a step on every device: `jax.jit` for one, `jax.pmap` for more."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from capsjax.data.dataset import Split
+from capsjax.errors import CapsjaxError
+from capsjax.memory import require_memory
+from capsjax.training.steps import Batch, State
+
+
+def axis_name() -> str | None:
+    return "devices" if jax.device_count() > 1 else None
+
+
+def describe_devices() -> str:
+    text = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    if jax.process_count() > 1:
+        text += f" in {jax.process_count()} processes"
+    return text + (", with pmap" if axis_name() else "")
+
+
+def check_batch_size(batch_size: int, accumulate_steps: int) -> None:
+    parts = jax.device_count() * accumulate_steps
+    if batch_size % parts:
+        below = batch_size // parts * parts
+        among = [f"{jax.device_count()} devices"] if axis_name() else []
+        among += [f"{accumulate_steps} accumulation steps"] if accumulate_steps > 1 else []
+        raise CapsjaxError(
+            f"A batch of {batch_size} does not divide among {' x '.join(among)}. "
+            f"Set --config.batch_size to {f'{below} or ' if below else ''}{below + parts}."
+        )
+
+
+def parallel(step: Callable[[State, Batch], Any], donate: bool = False) -> Any:
+    """Compiles `step`. The state and all results are the same on every device."""
+    donated = (0,) if donate else ()
+    if axis_name():
+        return jax.pmap(step, axis_name(), in_axes=(None, 0), out_axes=None, donate_argnums=donated)
+    return jax.jit(step, donate_argnums=donated)
+
+
+def place(state: State) -> State:
+    """Puts the state where a step leaves it, so that the step is compiled once."""
+    if not axis_name():
+        return jax.device_put(state)
+    return parallel(lambda state, _: state)(state, np.zeros(jax.local_device_count(), np.int32))
+
+
+def local_batch(split: Split, rows: np.ndarray) -> Batch:
+    """This process's share of the global batch `rows`, with a device axis under pmap."""
+    positions = np.arange(len(rows), dtype=np.int32)
+    if axis_name():
+        shares = positions.reshape(jax.process_count(), jax.local_device_count(), -1)
+        positions = shares[jax.process_index()]
+    mine = rows[positions]
+    return {"images": split.images[mine], "labels": split.labels[mine], "positions": positions}
+
+
+def require_device_memory(needed: float, what: str, remedy: str) -> None:
+    """`needed` is for each device. CPU devices share the host's memory."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        require_memory(needed, what, remedy, limit)
+    else:
+        require_memory(needed * jax.local_device_count(), what, remedy)

@@ -1,0 +1,139 @@
+"""The files of a run. docs/runs.md describes the format."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from ml_collections import ConfigDict
+
+from capsjax.data.dataset import Dataset, Preprocessing
+from capsjax.errors import CapsjaxError
+from capsjax.training.checkpoints import Checkpoints
+from capsjax.training.config import complete
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+_NO_CONTENT = {_LOCK, "run.json.tmp", ".DS_Store"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What run.json says of the data: all that using the model needs."""
+
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    fingerprint: str
+    examples: int  # in all splits
+    brightness: tuple[float, float]  # the range of the training images' median pixels, in [0, 1]
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Record":
+        images = data.train.images
+        medians = np.median(images[:: 1 + len(images) // 1000], axis=(1, 2, 3)) / 255
+        return cls(
+            data.class_names,
+            data.preprocessing,
+            data.fingerprint(),
+            sum(len(split.labels) for split in (data.train, data.validation, data.test)),
+            (float(medians.min()), float(medians.max())),
+        )
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def is_run(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def require_run_or_empty(self) -> None:
+        if self.is_run():
+            self.record()
+        elif self.path.is_file() or {path.name for path in self.path.glob("*")} - _NO_CONTENT:
+            raise CapsjaxError(
+                f"{self.path} is neither a run nor an empty folder. Choose another --workdir."
+            )
+
+    def has_results(self) -> bool:
+        return bool(self.checkpoints.steps()) or self.summary() is not None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise CapsjaxError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from None
+        with lock:
+            yield
+
+    def begin(self, config: ConfigDict, record: Record, held_out: dict[str, list]) -> None:
+        """Marks the run unfinished, and records what it trains."""
+        (self.path / "summary.json").unlink(missing_ok=True)
+        self.write("run.json", {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)})
+        self.write("config.json", config.to_dict())
+        self.write("splits.json", held_out)
+
+    def record(self) -> Record:
+        if not self.is_run():
+            raise CapsjaxError(
+                f"{self.path} is not a run: it has no run.json. "
+                "Name a folder that training wrote, such as runs/quickstart."
+            )
+        fields = self._read("run.json")
+        version = fields.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise CapsjaxError(
+                f"{self.path} has format {version}, and this capsjax reads up to "
+                f"{FORMAT_VERSION}. Upgrade capsjax."
+            )
+        try:
+            to = Preprocessing(**fields["preprocessing"])
+            return Record(
+                tuple(fields["class_names"]),
+                dataclasses.replace(to, value_range=to.value_range and (*to.value_range,)),
+                fields["fingerprint"],
+                fields["examples"],
+                tuple(fields["brightness"]),
+            )
+        except (KeyError, TypeError):
+            raise self._damaged("run.json") from None
+
+    def config(self) -> ConfigDict:
+        values = self._read("config.json")
+        try:
+            return complete(values)
+        except CapsjaxError as error:
+            raise CapsjaxError(f"Cannot use {self.path / 'config.json'}. {error}") from None
+
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return self._read("summary.json") if (self.path / "summary.json").exists() else None
+
+    def write(self, name: str, value: dict[str, Any]) -> None:
+        """Replaces a JSON file whole, or not at all."""
+        draft = self.path / f"{name}.tmp"
+        draft.write_text(json.dumps(value, indent=2) + "\n")
+        draft.replace(self.path / name)
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (FileNotFoundError, TypeError, ValueError):
+            raise self._damaged(name) from None
+
+    def _damaged(self, name: str) -> CapsjaxError:
+        return CapsjaxError(
+            f"{self.path / name} is missing, damaged or not capsjax's. "
+            "Restore it from a copy, or use another folder."
+        )

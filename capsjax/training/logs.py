@@ -1,0 +1,47 @@
+"""metrics.jsonl and TensorBoard's events."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+
+class Logs:
+    """Opening drops whatever was logged after `step`, since those steps will run again."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self.path = folder / "metrics.jsonl"
+        with self.path.open("a+b") as file:
+            file.seek(0)
+            file.truncate(sum(len(line) for line in file if _is_kept(line, step)))
+        # SummaryWriter would write from a thread, which hangs its caller once the disk is full.
+        self.events = EventsWriter(str(folder.absolute() / "events"), f".{os.getpid()}")
+        self._event(step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def metrics(self, step: int, values: dict[str, float]) -> None:
+        with self.path.open("a") as file:
+            file.write(json.dumps({"step": step, **values}) + "\n")
+        for name, value in values.items():
+            split = "validation" if name.startswith("validation_") else "train"
+            tag = f"{split}/{name.removeprefix('validation_')}"
+            self._event(step, summary=summary.scalar(tag, value))
+
+    def reconstructions(self, step: int, images: np.ndarray, rebuilt: np.ndarray) -> None:
+        """One picture: the uint8 inputs in a row, and each one's reconstruction below it."""
+        rows = np.vstack([np.hstack(list(images / 255)), np.hstack(list(rebuilt))])
+        picture = rows if rows.shape[2] == 3 else rows.mean(2, keepdims=True).repeat(3, 2)
+        self._event(step, summary=summary.image("reconstructions", picture, dataformats="HWC"))
+
+    def _event(self, step: int, **content: Any) -> None:
+        self.events.write_event(Event(wall_time=time.time(), step=step, **content))
+        self.events.flush()
+
+
+def _is_kept(line: bytes, step: int) -> bool:
+    return line.endswith(b"}\n") and json.loads(line)["step"] <= step

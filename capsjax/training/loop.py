@@ -1,0 +1,149 @@
+"""The training loop: step, validate, log, save."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from flax import serialization
+from ml_collections import ConfigDict
+
+from capsjax.data.batches import Sampler
+from capsjax.data.dataset import Dataset, Split
+from capsjax.errors import CapsjaxError, Stopped
+from capsjax.training.devices import local_batch
+from capsjax.training.evaluation import Evaluation
+from capsjax.training.folder import RunFolder
+from capsjax.training.processes import on_lead, say
+from capsjax.training.progress import Progress
+from capsjax.training.steps import Batch, State, Values
+
+if TYPE_CHECKING:
+    from capsjax.training.logs import Logs
+
+SAVE_SECONDS = 45  # with a step and the save itself, under a minute
+
+
+@dataclass
+class Tally:
+    """The loop's own memory. A checkpoint stores it, so that resuming changes no logged figure."""
+
+    seconds: float = 0.0  # of training, over all launches
+    steps: int = 0  # since the last line of metrics
+    sums: dict[str, float] = field(default_factory=dict)  # over those steps
+
+    def add(self, values: dict[str, Any]) -> None:
+        self.steps += 1
+        self.sums = {name: self.sums.get(name, 0.0) + float(x) for name, x in values.items()}
+
+    def take_means(self) -> dict[str, float]:
+        means = {name: total / self.steps for name, total in self.sums.items()}
+        self.steps, self.sums = 0, {}
+        return means
+
+
+@dataclass
+class Loop:
+    config: ConfigDict
+    data: Dataset
+    folder: RunFolder
+    train_step: Callable[[State, Batch], tuple[State, Values]]
+    evaluate: Callable[[State, Split], Evaluation]
+    tally: Tally
+    started: float  # by time.monotonic, less the seconds of earlier launches
+    logs: "Logs"
+    validation: dict[str, float] = field(default_factory=dict)  # the latest
+
+    def run(self, state: State) -> State:
+        config, labels = self.config, self.data.train.labels
+        sampler = Sampler(labels, config.batch_size, config.seed, config.data.balanced)
+        first = int(state.step)
+        saved_at = time.monotonic()
+        batch = local_batch(self.data.train, sampler.rows(first))
+        progress = Progress(first, config.num_steps, config.batch_size)
+        with _noting_signals() as signals, closing(progress):
+            for step in range(first + 1, config.num_steps + 1):
+                # Signals and clocks differ between processes. The step makes them agree.
+                overdue = time.monotonic() - saved_at > SAVE_SECONDS
+                state, values = self.train_step(state, with_requests(batch, signals, overdue))
+                batch = local_batch(self.data.train, sampler.rows(step))  # while the device works
+                values = jax.device_get(values)
+                stop, overdue = values.pop("requests").tolist()
+                if not np.isfinite(values["loss"]):
+                    raise self._diverged("loss is", step)
+                self.tally.add(values)
+                progress.update(step, float(values["loss"]), float(values["accuracy"]))
+                self._log(state, step)
+
+                every = config.checkpoint_every_steps
+                if stop or step == config.num_steps or (step % every == 0 if every else overdue):
+                    saved_at = time.monotonic()
+                    self._save(state, step)
+                if stop:
+                    raise Stopped(f"Stopped and saved at step {step}.", stop)
+        return state
+
+    def _log(self, state: State, step: int) -> None:
+        config = self.config
+        validate = step % config.eval_every_steps == 0 or step == config.num_steps
+        if not validate and step % config.log_every_steps:
+            return
+        line = self.tally.take_means()
+        if validate and len(self.data.validation.labels):
+            result = self.evaluate(state, self.data.validation)
+            self.validation = result.metrics
+            if not np.isfinite(result.metrics["loss"]):
+                raise self._diverged("validation loss is", step)
+            say(
+                f"step {step}/{config.num_steps}  validation loss {result.metrics['loss']:.4f}  "
+                f"accuracy {result.metrics['accuracy']:.2%}  "
+                f"balanced {result.metrics['balanced_accuracy']:.2%}"
+            )
+            line.update({f"validation_{name}": x for name, x in result.metrics.items()})
+            if (rebuilt := result.reconstructions) is not None:
+                on_lead(lambda: self.logs.reconstructions(step, result.images, rebuilt))
+        self.tally.seconds = line["seconds"] = time.monotonic() - self.started
+        on_lead(lambda: self.logs.metrics(step, line))
+
+    def _save(self, state: State, step: int) -> None:
+        arrays = serialization.to_state_dict(jax.device_get(state))
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves(arrays)):
+            raise self._diverged("weights are", step)
+        self.tally.seconds = time.monotonic() - self.started
+        tree = {"state": arrays, "tally": jax.tree.map(np.asarray, vars(self.tally))}
+        on_lead(lambda: self.folder.checkpoints.save(step, tree))
+
+    def _diverged(self, what: str, step: int) -> CapsjaxError:
+        saved = on_lead(self.folder.checkpoints.steps)
+        kept = f"The last good checkpoint, step {saved[-1]}, is kept. " if saved else ""
+        return CapsjaxError(
+            f"The {what} not finite at step {step}. {kept}"
+            f"Lower --config.learning_rate{' and choose another --workdir' if saved else ''}."
+        )
+
+
+def with_requests(batch: Batch, signals: list[int], overdue: bool) -> Batch:
+    requests = np.array([max(signals, default=0), overdue], np.int32)
+    return {**batch, "requests": np.tile(requests, (*batch["positions"].shape, 1))}
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Lists SIGINT and SIGTERM as they come. A second Ctrl-C stops at once."""
+    signals: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in signals:
+            raise KeyboardInterrupt
+        signals.append(number)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield signals
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

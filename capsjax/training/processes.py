@@ -1,0 +1,55 @@
+"""Keeps the processes of a `jax.distributed` job in step. The first, the lead, does all writing."""
+
+import json
+import sys
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from tqdm import tqdm
+
+from capsjax.errors import CapsjaxError
+
+
+def is_lead() -> bool:
+    return jax.process_index() == 0
+
+
+def say(text: str) -> None:
+    """Prints once for the whole job, above any progress bar."""
+    if is_lead():
+        tqdm.write(text)
+        sys.stdout.flush()
+
+
+def on_lead(action: Callable[[], Any]) -> Any:
+    """Runs `action` on the lead alone. Every process gets its result, as JSON, or its error."""
+    if jax.process_count() == 1:
+        return action()
+    reply = {}
+    if is_lead():
+        try:
+            reply["value"] = action()
+        except (CapsjaxError, OSError) as error:
+            reply["error"] = str(error)
+    message = np.frombuffer(json.dumps(reply).encode(), np.uint8).astype(np.int32)
+    size = int(from_lead(np.int32(len(message))))
+    reply = json.loads(bytes(from_lead(np.resize(message, size)).tolist()))
+    if "error" in reply:
+        raise CapsjaxError(reply["error"])
+    return reply["value"]
+
+
+def from_lead(tree: Any) -> Any:
+    """The lead's arrays. Other processes pass arrays of the same shapes."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def require_same(text: str, what: str) -> None:
+    if jax.process_count() > 1:
+        sums = multihost_utils.process_allgather(np.uint32(zlib.crc32(text.encode())))
+        if len(set(sums.tolist())) > 1:
+            raise CapsjaxError(f"The processes differ in their {what}. Give all of them the same.")

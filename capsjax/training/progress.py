@@ -1,0 +1,47 @@
+"""Shows how training is going: a bar on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections import deque
+
+from tqdm import tqdm
+
+from capsjax.training.processes import is_lead, say
+
+LINE_SECONDS = 10
+
+
+class Progress:
+    def __init__(self, step: int, num_steps: int, batch_size: int) -> None:
+        self.num_steps, self.batch_size = num_steps, batch_size
+        self.recent: deque[tuple[float, float, float]] = deque(maxlen=20)
+        self.clock = time.monotonic()
+        self.next_line = self.clock
+        self.bar = tqdm(
+            total=num_steps,
+            initial=step,
+            bar_format="{n}/{total} |{bar}| {desc}",
+            file=sys.stdout,
+            dynamic_ncols=True,
+            disable=None if is_lead() else True,
+        )
+
+    def update(self, step: int, loss: float, accuracy: float) -> None:
+        now = time.monotonic()
+        self.recent.append((now - self.clock, loss, accuracy))
+        self.clock = now
+        seconds, loss, accuracy = (sum(x) / len(x) for x in zip(*self.recent, strict=True))
+        left = tqdm.format_interval((self.num_steps - step) * seconds)
+        text = (
+            f"loss {loss:.4f}  accuracy {accuracy:.1%}  "
+            f"{self.batch_size / seconds:,.0f} images/s  {left} left"
+        )
+        if not self.bar.disable:
+            self.bar.set_description_str(text, refresh=False)
+            self.bar.update()
+        elif now >= self.next_line or step == self.num_steps:
+            say(f"step {step}/{self.num_steps}  {text}")
+            self.next_line = now + LINE_SECONDS
+
+    def close(self) -> None:
+        self.bar.close()

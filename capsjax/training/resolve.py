@@ -1,0 +1,69 @@
+"""Loads a config's data, and works out from it each key that the config left unset."""
+
+import copy
+import math
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from capsjax.data.assemble import assemble
+from capsjax.data.dataset import Dataset, Source
+from capsjax.data.preprocess import KEPT_AREA, PHOTO_AREA
+from capsjax.data.sources import open_source
+from capsjax.models.build import build_model, work_per_example
+
+IMBALANCE = 3  # largest class over smallest, past which classes are drawn evenly
+# With no length set, a run lasts MOST_EPOCHS or WORK, about five minutes on two cores,
+# whichever comes first. Counting work and not time keeps it reproducible.
+WORK, MOST_EPOCHS, FEWEST_STEPS = 1.5e13, 30, 300
+
+
+def load_data(config: ConfigDict, source: Source | None = None) -> Dataset:
+    data, size = config.data, config.data.image_size
+    return assemble(
+        source or open_source(data.name, data.path),
+        size=(size, size) if isinstance(size, int) else size,
+        channels=data.channels,
+        test_fraction=data.test_fraction,
+        validation_fraction=data.validation_fraction,
+        split_seed=data.split_seed,
+    )
+
+
+def resolve(config: ConfigDict, data: Dataset) -> ConfigDict:
+    """A copy of `config` that depends on neither the data's shape nor the working directory."""
+    config = copy.deepcopy(config)
+    height, width, channels = data.preprocessing.shape
+    config.data.image_size, config.data.channels = (height, width), channels
+    for key in ("data.path", "init_from"):
+        if config[key] is not None:
+            config[key] = str(Path(config[key]).expanduser().resolve())
+    if config.data.balanced is None:
+        counts = np.bincount(data.train.labels)
+        config.data.balanced = bool(counts.max() > IMBALANCE * counts.min())
+    if config.loss.reconstruction_weight is None:
+        # The error is a sum over pixels: keep the share that the paper gives it at 28x28.
+        config.loss.reconstruction_weight = 0.0005 * (28 * 28 / (height * width * channels))
+    if config.model.stem_channels is None:
+        config.model.stem_channels = _stem(height * width)
+
+    epoch = len(data.train.labels) / config.batch_size
+    if config.num_steps is None and config.num_epochs is not None:
+        config.num_steps = math.ceil(config.num_epochs * epoch)
+    elif config.num_steps is None:
+        model = build_model(config, len(data.class_names))
+        affordable = WORK / work_per_example(model, data.preprocessing.shape) / config.batch_size
+        config.num_steps = max(FEWEST_STEPS, math.ceil(min(affordable, MOST_EPOCHS * epoch)))
+    if config.eval_every_steps is None:
+        cheap = 4 * len(data.validation.labels) / config.batch_size  # under a tenth of the time
+        steps = max(min(epoch, config.num_steps / 4), cheap, 25)
+        config.eval_every_steps = math.ceil(steps / config.log_every_steps) * config.log_every_steps
+    return config
+
+
+def _stem(area: int) -> tuple[int, ...]:
+    """Enough stride-2 convolutions to bring a large image down to a size that capsules suit."""
+    if area <= KEPT_AREA:
+        return ()
+    return tuple(min(16 << index, 64) for index in range(math.ceil(math.log(area / PHOTO_AREA, 4))))

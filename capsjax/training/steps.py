@@ -1,0 +1,105 @@
+"""The pure functions that training compiles. Each sees one device's share of a batch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from capsjax.data.augment import augment
+from capsjax.models.build import Objective
+
+Batch = dict[str, Any]  # uint8 "images", "labels", and "positions" in the global batch
+Values = dict[str, Array]
+
+
+class State(NamedTuple):
+    step: Array  # updates made so far
+    variables: dict[str, Any]  # every Flax collection
+    optimiser: Any
+
+
+@dataclass(frozen=True)
+class Steps:
+    model: nn.Module
+    objective: Objective
+    optimiser: optax.GradientTransformation
+    seed: int
+    augmentation: Mapping[str, Any]
+    accumulate_steps: int = 1
+    axis_name: str | None = None  # of the devices, under pmap
+
+    def init(self, image_shape: tuple[int, ...]) -> State:
+        variables = dict(self.model.init(jax.random.key(self.seed), jnp.zeros((1, *image_shape))))
+        return State(jnp.zeros((), jnp.int32), variables, self.optimiser.init(variables["params"]))
+
+    def train(self, state: State, batch: Batch) -> tuple[State, Values]:
+        """One update. `batch["requests"]` come back as their maximum over all devices."""
+        gradients, collections, values = self.gradients(state, batch)
+        updates, optimiser = self.optimiser.update(gradients, state.optimiser)
+        params = optax.apply_updates(state.variables["params"], updates)
+        values["requests"] = self._across(lax.pmax, batch["requests"].max(0))
+        return State(state.step + 1, {**collections, "params": params}, optimiser), values
+
+    def gradients(self, state: State, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
+        """Gradients, updated collections and metrics, each a mean over the global batch."""
+        collections = dict(state.variables)
+        params = collections.pop("params")
+        batch = {"images": self._augmented(batch, state.step), "labels": batch["labels"]}
+
+        def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
+            output, collections = self.model.apply(
+                {**collections, "params": params},
+                part["images"],
+                part["labels"],
+                train=True,
+                mutable=list(collections),
+            )
+            values = jax.tree.map(jnp.mean, self._measure(output, part, state.step))
+            return values["loss"], (collections, values)
+
+        def add(carry: Any, part: Batch) -> tuple[Any, Values]:
+            total, collections = carry
+            gradients, (collections, values) = gradient(params, collections, part)
+            total = optax.tree.add_scale(total, 1 / self.accumulate_steps, gradients)
+            return (total, collections), values
+
+        gradient = jax.grad(loss, has_aux=True)
+        if self.accumulate_steps == 1:
+            gradients, (collections, values) = gradient(params, collections, batch)
+        else:
+            parts = jax.tree.map(
+                lambda x: x.reshape(self.accumulate_steps, -1, *x.shape[1:]), batch
+            )
+            start = optax.tree.zeros_like(params), collections
+            (gradients, collections), values = lax.scan(add, start, parts)
+            values = jax.tree.map(jnp.mean, values)
+        return self._across(lax.pmean, (gradients, collections, values))
+
+    def evaluate(self, state: State, batch: Batch) -> Values:
+        """Metrics, scores and any reconstructions for each example of the global batch."""
+        batch = {**batch, "images": batch["images"].astype(jnp.float32) / 255}
+        output = self.model.apply(state.variables, batch["images"], batch["labels"])
+        values = self._measure(output, batch, state.step)
+        values.update(scores=output.scores, positions=batch["positions"])
+        if output.reconstructions is not None:
+            values["reconstructions"] = output.reconstructions
+        return self._across(partial(lax.all_gather, tiled=True), values)
+
+    def _augmented(self, batch: Batch, step: Array) -> Array:
+        key = jax.random.fold_in(jax.random.key(self.seed), step)
+        keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
+        images = batch["images"].astype(jnp.float32) / 255
+        return jax.vmap(partial(augment, **self.augmentation))(keys, images)
+
+    def _measure(self, output: Any, batch: Batch, step: Array) -> Values:
+        right = output.scores.argmax(-1) == batch["labels"]
+        return {**self.objective(output, batch, step), "accuracy": right.astype(jnp.float32)}
+
+    def _across(self, collective: Callable[..., Any], tree: Any) -> Any:
+        return collective(tree, self.axis_name) if self.axis_name else tree

@@ -1,0 +1,17 @@
+"""The paper's network on Fashion-MNIST.
+
+python train.py --config=configs/fashion_mnist.py
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config() -> ConfigDict:
+    config = capsjax.default_config()
+    config.data.name = "fashion_mnist"
+    config.data.validation_fraction = 0.05
+    config.loss.reconstruction_weight = 0.0005
+    config.num_epochs = 12
+    return config
