@@ -104,7 +104,7 @@ def _assign(config: ConfigDict, key: str, value: Any) -> None:
     _require_key(key)
     if value is not None or _DEFAULTS[key] is not None:
         check_value(key, value)
-    config[key] = value
+    config.update_from_flattened_dict({key: value})
 
 
 def _parse(config: ConfigDict, key: str, text: str) -> Any:
