@@ -1,0 +1,68 @@
+import os
+import shutil
+import tempfile
+
+# Before JAX loads: the tests share compilations with each other, and none with the user.
+CACHE = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="capsjax-tests-")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "1"
+
+import numpy as np
+import pytest
+from support import Result, digits, tiny_arguments
+
+from capsjax.cli import main
+
+
+def pytest_unconfigure():
+    shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """Three digits: 300 images to train on, and 101, a prime, to test on."""
+    images, labels = digits((0, 1, 2), 401)
+    path = tmp_path_factory.mktemp("data") / "digits.npz"
+    np.savez(
+        path, x_train=images[:300], y_train=labels[:300], x_test=images[300:], y_test=labels[300:]
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_data, tmp_path_factory):
+    """A finished run. Copy it before changing it."""
+    path = tmp_path_factory.mktemp("runs") / "tiny"
+    assert main(tiny_arguments(tiny_data, path)) == 0
+    return path
+
+
+@pytest.fixture
+def copied_run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "copy")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def train(cli, tiny_data, tmp_path):
+    """Trains the tiny config in this process, by default into tmp_path/run."""
+
+    def run(*overrides, data=tiny_data, workdir=tmp_path / "run"):
+        return cli(*tiny_arguments(data, workdir, *overrides))
+
+    return run

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from support import load_path
+
+import capsjax
+
+IMAGES = np.random.default_rng(0).integers(256, size=(60, 20, 22), dtype=np.uint8)
+LABELS = np.arange(60) % 3
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(**arrays):
+        np.savez(tmp_path / "data.npz", **arrays)
+        return load_path(tmp_path / "data.npz")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        (IMAGES[..., None], LABELS[:, None]),
+        (IMAGES / 255, LABELS.astype(float)),
+        (IMAGES.astype(np.int64), np.eye(3)[LABELS]),
+        (np.stack([IMAGES] * 3, -1), LABELS.astype(str)),
+    ],
+)
+def test_each_spelling_is_the_same_data(load, images, labels):
+    expected = load(x_train=IMAGES, y_train=LABELS).fingerprint()
+    assert load(train_images=images, train_labels=labels).fingerprint() == expected
+
+
+def test_labels_may_start_at_1(load):
+    data = load(x_train=IMAGES, y_train=LABELS + 1)
+    assert (data.class_names, set(data.train.labels)) == (("1", "2", "3"), {0, 1, 2})
+
+
+def test_medmnist_splits_are_kept(load):
+    parts = {"train": slice(30), "val": slice(30, 40), "test": slice(40, 60)}
+    data = load(
+        **{f"{name}_images": IMAGES[rows] for name, rows in parts.items()},
+        **{f"{name}_labels": LABELS[rows] for name, rows in parts.items()},
+    )
+    np.testing.assert_array_equal(data.validation.images[..., 0], IMAGES[30:40])
+    np.testing.assert_array_equal(data.test.labels, LABELS[40:])
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "phrase"),
+    [
+        (np.where(IMAGES == 7, np.nan, 0.5), LABELS, "NaN"),
+        (IMAGES * 1.0, LABELS, "divide by 255"),
+        (IMAGES / 128 - 1, LABELS, r"Scale them to \[0, 1\]"),
+        (IMAGES[:, None], LABELS, "channels-first"),
+        (IMAGES, 1 - np.eye(3)[LABELS], "multi-label"),
+        (IMAGES, LABELS[1:], "60 images but 59 labels"),
+        (IMAGES, LABELS / 2, "fractions"),
+        (IMAGES, LABELS.astype(object), "never loaded"),
+        (IMAGES, LABELS * 0, "at least two"),
+    ],
+)
+def test_what_could_be_misread_is_refused(load, images, labels, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        load(x_train=images, y_train=labels)
+
+
+def test_unknown_keys_are_listed(load):
+    with pytest.raises(capsjax.CapsjaxError, match=r"pictures.*x_train"):
+        load(pictures=IMAGES)

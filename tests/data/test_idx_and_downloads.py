@@ -1,0 +1,161 @@
+import gzip
+import hashlib
+import socket
+import struct
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+from support import load_path
+
+import capsjax
+from capsjax.data import catalogue, download
+from capsjax.data.idx import FILES
+from capsjax.data.sources import open_source
+
+IMAGES = np.random.default_rng(0).integers(256, size=(30, 28, 28), dtype=np.uint8)
+LABELS = (np.arange(30) % 3).astype(np.uint8)
+
+
+def write_idx(folder, zipped=True, separator="-"):
+    folder.mkdir(exist_ok=True)
+    for names in FILES.values():
+        for name, array in zip(names, (IMAGES, LABELS), strict=True):
+            content = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+            content += array.tobytes()
+            name = name.replace("-idx", f"{separator}idx") + ".gz" * zipped
+            (folder / name).write_bytes(gzip.compress(content) if zipped else content)
+    return folder
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("separator", "-.")
+def test_idx_files_under_each_name(tmp_path, zipped, separator):
+    data = load_path(write_idx(tmp_path, zipped, separator))
+    np.testing.assert_array_equal(data.test.images[..., 0], IMAGES)
+    np.testing.assert_array_equal(data.test.labels, LABELS)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_truncated_or_missing_file_is_named(tmp_path, zipped):
+    file = next(write_idx(tmp_path, zipped).glob("t10k-images*"))
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(capsjax.CapsjaxError, match=r"t10k-images.* is truncated"):
+        load_path(tmp_path)
+    file.unlink()
+    with pytest.raises(capsjax.CapsjaxError, match="lacks t10k-images"):
+        load_path(tmp_path)
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """Points TFDS's MNIST at a loopback port, with an empty cache."""
+    folder = write_idx(tmp_path / "served")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def point_at(port):
+        infos = {
+            f"http://127.0.0.1:{port}/{file.name}": tfds.download.checksums.UrlInfo(
+                tfds.core.utils.Size(file.stat().st_size),
+                hashlib.sha256(file.read_bytes()).hexdigest(),
+                file.name,
+            )
+            for file in folder.iterdir()
+        }
+        monkeypatch.setattr(tfds, "builder_cls", lambda name: type(name, (), {"url_infos": infos}))
+
+    return folder, point_at
+
+
+@pytest.fixture
+def server(mirror):
+    folder, point_at = mirror
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        point_at(server.server_port)
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["mnist", "fashion_mnist", "kmnist"])
+def test_tfds_knows_the_four_files(name):
+    known = {info.filename for info in tfds.builder_cls(name).url_infos.values()}
+    assert known == {f"{file}.gz" for files in FILES.values() for file in files}
+
+
+def test_downloads_once_and_then_reads_the_cache(server, tmp_path):
+    first = open_source("mnist", None)
+    server.shutdown()
+    server.server_close()
+    for source in (first, open_source("mnist", None)):
+        np.testing.assert_array_equal(source.parts["train"].pictures[..., 0], IMAGES)
+    assert list((tmp_path / "cache" / "downloads").rglob("*.gz"))
+
+
+def test_a_changed_download_is_refused(server, mirror):
+    next(mirror[0].iterdir()).write_bytes(b"a login page")
+    with pytest.raises(capsjax.CapsjaxError, match="checksum"):
+        open_source("mnist", None)
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
+def test_no_network_names_the_ways_out(mirror, monkeypatch, listening):
+    monkeypatch.setattr(download, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        if listening:
+            dead.listen()
+        mirror[1](dead.getsockname()[1])
+        with pytest.raises(capsjax.CapsjaxError, match=r"data\.path.*quickstart"):
+            open_source("mnist", None)
+
+
+class PreparedShapes(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+    pkg_dir_path = tfds.core.Path(__file__).parent
+    code_path = tfds.core.Path(__file__)
+
+    def _info(self):
+        label = tfds.features.ClassLabel(names=["square", "circle", "line"])
+        features = {"image": tfds.features.Image(shape=(28, 28, 1)), "label": label}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, manager):
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self):
+        for index, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
+            yield index, {"image": Image.fromarray(image), "label": int(label)}
+
+
+def test_reads_a_prepared_tfds_data_set(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    PreparedShapes(data_dir=tmp_path, file_format="array_record").download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    source = open_source("prepared_shapes", None)
+    part = source.parts["train"]
+    assert source.class_names == ["square", "circle", "line"]
+    assert {x.tobytes(): y for x, y in zip(part.pictures, part.labels, strict=True)} == {
+        x.tobytes(): source.class_names[y] for x, y in zip(IMAGES, LABELS, strict=True)
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase"), [("cifar10", "needs TensorFlow"), ("cifar1", "Did you mean")]
+)
+def test_an_unprepared_data_set_names_the_remedy(tmp_path, monkeypatch, name, phrase):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    find = catalogue.importlib.util.find_spec
+    monkeypatch.setattr(
+        "importlib.util.find_spec", lambda x, *a: None if x == "tensorflow" else find(x, *a)
+    )
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        open_source(name, None)

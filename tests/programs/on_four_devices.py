@@ -1,0 +1,56 @@
+"""Prints, as JSON, how far results on several devices are from those on one."""
+
+import dataclasses
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import PartitionSpec as P
+
+import capsjax
+from capsjax.training.config import read_config
+from capsjax.training.resolve import load_data, resolve
+from capsjax.training.trainer import build_steps
+
+sys.path.append(str(Path(__file__).parent.parent))
+from support import TINY, normal, relative_error
+
+errors = {}
+mesh = jax.sharding.Mesh(np.array(jax.devices()), "devices")
+shard = partial(jax.shard_map, mesh=mesh, out_specs=P("devices"))
+votes = normal(0, 4, 7, 3, 5)
+errors["routing, pmap"] = relative_error(jax.pmap(capsjax.routing)(votes), capsjax.routing(votes))
+sharded = jax.jit(shard(capsjax.routing, in_specs=P("devices")))(votes)
+errors["routing, shard_map"] = relative_error(sharded, capsjax.routing(votes))
+
+model = capsjax.CapsNet(3, conv_channels=16, primary_types=2, decoder=False)
+images = np.abs(normal(0, 40, 28, 28, 1)) / 4
+variables = jax.jit(model.init)(jax.random.key(0), images)
+
+
+def scores(variables, images):
+    return model.apply(variables, images).scores
+
+
+def gradient_of(scores):
+    return jax.jit(jax.grad(lambda variables: scores(variables, images).sum()))(variables)
+
+
+sharded = gradient_of(shard(scores, in_specs=(P(), P("devices"))))
+errors["model, shard_map"] = relative_error(sharded, gradient_of(scores))
+
+config = read_config(str(TINY), {"data.path": sys.argv[1]})
+data = load_data(config)
+steps = build_steps(resolve(config, data), 3)
+state = jax.jit(lambda: steps.init(data.preprocessing.shape))()
+batch = {"images": data.train.images[:32], "labels": data.train.labels[:32]}
+batch["positions"] = np.arange(32)
+expected = jax.jit(dataclasses.replace(steps, axis_name=None).gradients)(state, batch)
+for count in (2, 4):
+    shares = {name: x.reshape(count, -1, *x.shape[1:]) for name, x in batch.items()}
+    step = jax.pmap(steps.gradients, steps.axis_name, in_axes=(None, 0), out_axes=None)
+    errors[f"gradients, {count} devices"] = relative_error(step(state, shares), expected)
+print(json.dumps(errors))

@@ -1,0 +1,118 @@
+"""What several test files use."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import capsjax
+from capsjax.data.sources import SAMPLE
+from capsjax.training.folder import RunFolder
+from capsjax.training.resolve import load_data
+
+ROOT = Path(__file__).parent.parent
+TINY = ROOT / "tests" / "fixtures" / "tiny.py"
+PROGRAMS = ROOT / "tests" / "programs"
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def digits(classes, count):
+    with np.load(SAMPLE) as sample:
+        images, labels = sample["x_train"], sample["y_train"]
+    rows = np.flatnonzero(np.isin(labels, classes))[:count]
+    return images[rows], labels[rows]
+
+
+def load_path(path, **options):
+    config = capsjax.default_config()
+    config.data.update(path=str(path), **options)
+    return load_data(config)
+
+
+def tiny_arguments(data, workdir, *overrides):
+    flags = [x if x.startswith("--") else f"--config.{x}" for x in overrides]
+    return [
+        "train",
+        f"--config={TINY}",
+        f"--config.data.path={data}",
+        f"--workdir={workdir}",
+        *flags,
+    ]
+
+
+def start(*arguments, devices=1, cwd=None, **environment):
+    """A real Python process."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=cwd,
+        env={**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), **environment},
+    )
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    return Result(process.returncode, out, err)
+
+
+def succeeded(result):
+    assert result.status == 0, result.err
+    return result.out
+
+
+def assert_refused(result, *phrases):
+    assert result.status in (1, 2), result
+    assert "Traceback" not in result.err
+    message = result.err.splitlines()[-1]
+    assert message.startswith("error: ")
+    for phrase in phrases:
+        assert phrase in message
+
+
+def relative_error(actual, expected):
+    """The largest over the leaves, each relative to its norm."""
+    pairs = zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
+    errors = []
+    for a, b in pairs:
+        assert np.shape(a) == np.shape(b)
+        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        errors.append(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1))
+    return np.max(errors)
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def metrics(run):
+    """The logged lines, without their times."""
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [{key: x for key, x in line.items() if key != "seconds"} for line in lines]
+
+
+def saved_state(run):
+    return RunFolder(run).checkpoints.restore()["state"]
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}

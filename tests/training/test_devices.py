@@ -1,0 +1,72 @@
+import json
+import socket
+
+import pytest
+from support import (
+    PROGRAMS,
+    assert_refused,
+    finish,
+    metrics,
+    relative_error,
+    saved_state,
+    start,
+    succeeded,
+    summary,
+    tiny_arguments,
+)
+
+
+def assert_like(run, other):
+    assert relative_error(saved_state(run)["variables"], saved_state(other)["variables"]) < 1e-3
+    assert metrics(run) == [pytest.approx(line, rel=1e-3) for line in metrics(other)]
+    for key in ("test_examples", "test_accuracy", "validation_accuracy"):
+        assert summary(run)[key] == summary(other)[key]
+
+
+def test_routing_the_model_and_gradients_agree_across_devices(tiny_data):
+    errors = json.loads(
+        succeeded(finish(start(PROGRAMS / "on_four_devices.py", tiny_data, devices=4)))
+    )
+    assert len(errors) == 5
+    assert all(error < 1e-4 for error in errors.values()), errors
+
+
+def test_a_run_moves_from_two_devices_to_four(tiny_data, tiny_run, tmp_path):
+    arguments = tiny_arguments(tiny_data, tmp_path)
+    assert finish(start(PROGRAMS / "faulty.py", "SIGTERM", 25, *arguments, devices=2)).status == 143
+    result = finish(start("-m", "capsjax", *arguments, devices=4, JAX_LOG_COMPILES="1"))
+    assert "4 x cpu, with pmap" in succeeded(result)
+    assert result.err.count("Compiling jit(train)") == 1
+    assert (summary(tmp_path)["devices"], summary(tmp_path)["resumed_from_step"]) == (4, 26)
+    assert_like(tmp_path, tiny_run)
+
+
+def test_a_batch_that_does_not_divide_names_the_nearest_sizes(tiny_data, tmp_path):
+    arguments = tiny_arguments(tiny_data, tmp_path, "batch_size=18")
+    assert_refused(finish(start("-m", "capsjax", *arguments, devices=4)), "4 devices", "16 or 20")
+
+
+def two_processes(arguments, faults):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        flags = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num-processes=2"]
+    processes = [
+        start(PROGRAMS / "faulty.py", fault, 25, *arguments, *flags, f"--process-id={i}", devices=2)
+        for i, fault in enumerate(faults)
+    ]
+    try:
+        return [finish(process) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_two_processes_stop_together_resume_and_write_once(tiny_data, tiny_run, tmp_path):
+    arguments = tiny_arguments(tiny_data, tmp_path)
+    stopped = two_processes(arguments, ["none", "SIGTERM"])
+    assert [result.status for result in stopped] == [143, 143], stopped
+    lead, other = map(succeeded, two_processes(arguments, ["none", "none"]))
+    assert "4 x cpu in 2 processes" in lead
+    assert "accuracy" not in other
+    assert summary(tmp_path)["resumed_from_step"] == 26
+    assert_like(tmp_path, tiny_run)

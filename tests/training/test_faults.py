@@ -1,0 +1,153 @@
+"""Each fault happens to a real process. The run must then end as an undisturbed one does."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import (
+    PROGRAMS,
+    assert_refused,
+    contents,
+    finish,
+    metrics,
+    relative_error,
+    saved_state,
+    start,
+    succeeded,
+    summary,
+    tiny_arguments,
+)
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import capsjax
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def launch(tiny_data, run):
+    def launch(fault="none", step=0, *overrides):
+        return start(
+            PROGRAMS / "faulty.py", fault, step, *tiny_arguments(tiny_data, run, *overrides)
+        )
+
+    return launch
+
+
+@pytest.fixture
+def assert_recovered(run, tiny_run):
+    def check(step):
+        assert summary(run)["resumed_from_step"] == step
+        assert relative_error(saved_state(run), saved_state(tiny_run)) == 0
+        assert metrics(run) == metrics(tiny_run)
+        logged = EventAccumulator(str(run)).Reload().Scalars("train/loss")
+        assert [event.step for event in logged] == list(range(4, 61, 4))
+        assert not list(run.rglob("*tmp*"))
+
+    return check
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_polite_signal_saves_first(launch, train, assert_recovered, name, status):
+    result = finish(launch(name, 25))
+    assert (result.status, result.err) == (
+        status,
+        "Stopped and saved at step 26. The same command resumes.\n",
+    )
+    assert "Resuming from step 26" in succeeded(train())
+    assert_recovered(26)
+
+
+@pytest.mark.parametrize(
+    ("fault", "step", "resumed"), [("SIGKILL", 9, 0), ("SIGKILL", 39, 30), ("kill-in-save", 40, 30)]
+)
+def test_sigkill(launch, train, assert_recovered, run, fault, step, resumed):
+    assert finish(launch(fault, step)).status == -9
+    if resumed:
+        assert capsjax.load(run).step == resumed
+    succeeded(train())
+    assert_recovered(resumed)
+
+
+@pytest.mark.parametrize(("step", "size"), [(21, 100), (29, 4000)], ids=["log", "checkpoint"])
+def test_a_full_disk(launch, train, assert_recovered, step, size):
+    result = finish(launch(f"full:{size}", step))
+    assert_refused(result, "free some space", "resumes")
+    assert ("Cannot save step 30" in result.err) == (step == 29)
+    succeeded(train())
+    assert_recovered(20)
+
+
+def test_a_non_finite_loss_names_the_step_and_keeps_the_checkpoint(launch, train, assert_recovered):
+    assert_refused(finish(launch("nan", 33)), "not finite at step 34", "step 30, is kept")
+    succeeded(train())
+    assert_recovered(30)
+
+
+def test_a_second_trainer_is_refused(launch, run):
+    first = launch("hang", 25)
+    try:
+        assert "hanging\n" in iter(first.stdout.readline, "")
+        before = metrics(run)
+        assert_refused(finish(launch()), "Another process")
+        assert metrics(run) == before
+    finally:
+        first.kill()
+        finish(first)
+
+
+def damage(checkpoint, how):
+    file = max((x for x in checkpoint.rglob("*") if x.is_file()), key=lambda x: x.stat().st_size)
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content if how == "flipped" else content[:100])
+    if how == "emptied":
+        shutil.rmtree(checkpoint)
+        checkpoint.mkdir()
+
+
+@pytest.mark.parametrize("how", ["flipped", "truncated", "emptied"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    launch, tiny_run, run, assert_recovered, how
+):
+    shutil.copytree(tiny_run, run)
+    (run / "summary.json").unlink()
+    damage(run / "checkpoints" / "60", how)
+    result = finish(launch())
+    succeeded(result)
+    assert (
+        result.err
+        == f"warning: Checkpoint 60 in {run}/checkpoints is damaged. Using checkpoint 50.\n"
+    )
+    assert_recovered(50)
+
+
+def test_a_run_with_no_whole_checkpoint_is_not_restarted(train, copied_run):
+    for checkpoint in (copied_run / "checkpoints").iterdir():
+        damage(checkpoint, "truncated")
+    before = contents(copied_run / "checkpoints")
+    assert_refused(train("num_steps=70", workdir=copied_run), "Every checkpoint")
+    assert contents(copied_run / "checkpoints") == before
+
+
+def test_another_config_and_changed_data_are_refused(launch, tiny_run, tiny_data, run, tmp_path):
+    before = contents(shutil.copytree(tiny_run, run))
+    result = finish(launch("none", 0, "seed=1", "model.num_iterations=2"))
+    assert_refused(result, "seed was 0 and is now 1", "model.num_iterations was 3")
+    with np.load(tiny_data) as file:
+        arrays = dict(file)
+    arrays["x_train"][7] = 255 - arrays["x_train"][7]
+    np.savez(tmp_path / "changed.npz", **arrays)
+    assert_refused(finish(launch("none", 0, f"data.path={tmp_path}/changed.npz")), "other data")
+    assert contents(run) == before
+
+
+def test_a_folder_that_is_not_a_run_is_refused(launch, run):
+    run.mkdir()
+    (run / "thesis.tex").write_text("mine")
+    before = contents(run)
+    assert_refused(finish(launch()), "neither a run nor an empty folder")
+    assert contents(run) == before

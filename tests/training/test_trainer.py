@@ -1,0 +1,98 @@
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+from support import digits, load_path, metrics, relative_error, saved_state, succeeded, summary
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import capsjax
+from capsjax.training.config import read_config
+from capsjax.training.devices import local_batch
+from capsjax.training.loop import with_requests
+from capsjax.training.resolve import resolve
+from capsjax.training.trainer import build_steps
+
+
+def test_a_tiny_network_learns_and_scores_every_test_image(tiny_run, tiny_data):
+    figures = summary(tiny_run)
+    with np.load(tiny_data) as data:
+        right = capsjax.load(tiny_run).predict(data["x_test"]) == data["y_test"]
+    assert figures["test_accuracy"] == right.mean() > 0.9
+    assert (figures["test_examples"], figures["steps"]) == (101, 60)
+    assert (figures["devices"], figures["resumed_from_step"]) == (1, 0)
+    assert figures["validation_accuracy"] == metrics(tiny_run)[-1]["validation_accuracy"]
+
+
+def test_the_run_folder(tiny_run):
+    assert sorted(path.name for path in (tiny_run / "checkpoints").iterdir()) == ["40", "50", "60"]
+    lines = metrics(tiny_run)
+    assert [line["step"] for line in lines] == list(range(4, 61, 4))
+    assert [line["step"] for line in lines if "validation_loss" in line] == [20, 40, 60]
+    weight = json.loads((tiny_run / "config.json").read_text())["loss"]["reconstruction_weight"]
+    for line in lines:
+        total = line["margin_loss"] + weight * line["reconstruction_loss"]
+        assert line["loss"] == pytest.approx(total, rel=1e-5)
+    assert len(json.loads((tiny_run / "splits.json").read_text())["validation"]) == 30
+
+
+def test_tensorboard_reads_losses_accuracy_and_reconstructions(tiny_run):
+    events = EventAccumulator(str(tiny_run)).Reload()
+    for name in ("loss", "margin_loss", "reconstruction_loss", "accuracy"):
+        expected = [line[name] for line in metrics(tiny_run)]
+        assert [x.value for x in events.Scalars(f"train/{name}")] == pytest.approx(expected)
+        assert len(events.Scalars(f"validation/{name}")) == 3
+    picture = events.Images("reconstructions")[-1]
+    assert (picture.step, picture.height, picture.width) == (60, 2 * 14, 12 * 14)
+
+
+def test_prints_the_setting_then_plain_progress_then_the_result(train):
+    out = succeeded(train())
+    order = (
+        r"1 x cpu.*270 train, 30 validation, 101 test.*Parameters.*images/s.*left.*Test accuracy"
+    )
+    assert re.search(order, out, re.DOTALL)
+    assert "\r" not in out
+
+
+def test_weight_0_removes_the_decoder_and_bfloat16_learns(train, tmp_path):
+    succeeded(train("loss.reconstruction_weight=0", "model.dtype=bfloat16"))
+    run = capsjax.load(tmp_path / "run")
+    assert "decoder" not in run.variables["params"]
+    assert {x.dtype.name for x in jax.tree.leaves(run.variables)} == {"float32"}
+    assert summary(tmp_path / "run")["test_accuracy"] > 0.9
+    with pytest.raises(capsjax.CapsjaxError, match="decoder"):
+        run.reconstructions(np.zeros((1, 14, 14)))
+
+
+def test_accumulation_gives_the_same_updates(train, tiny_run, tmp_path):
+    succeeded(train("accumulate_steps=2"))
+    ours, theirs = (saved_state(run)["variables"] for run in (tmp_path / "run", tiny_run))
+    assert relative_error(ours, theirs) < 1e-3
+
+
+def test_imbalance_is_reported_and_one_class_is_warned_of(train, tmp_path):
+    np.savez(tmp_path / "blank.npz", x_train=np.ones((200, 14, 14)), y_train=np.arange(200) < 20)
+    result = train(data=tmp_path / "blank.npz")
+    assert "classes drawn evenly" in result.out
+    assert "Balanced accuracy 50.00%, majority-class baseline 90.00%" in result.out
+    assert "Every prediction is the one class" in result.err
+
+
+def test_fewer_images_than_a_batch(train, tmp_path):
+    images, labels = digits((0, 1), 5)
+    np.savez(tmp_path / "few.npz", x_train=images, y_train=labels)
+    succeeded(train(data=tmp_path / "few.npz"))
+    assert summary(tmp_path / "run")["test_examples"] == 2
+
+
+@pytest.mark.parametrize(("platform", "native"), [("cuda", True), ("tpu", True), ("cpu", False)])
+def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, native):
+    data = load_path(tiny_data)
+    steps = build_steps(resolve(read_config("mnist"), data), 10)
+    state = jax.eval_shape(lambda: steps.init((28, 28, 1)))
+    batch = with_requests(local_batch(data.train, np.arange(128)), [], False)
+    text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
+    assert ("stablehlo.convolution" in text) == native
+    assert ("tensor<128x1152x10x16xf32>" in text) == native  # the votes
