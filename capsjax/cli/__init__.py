@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
-    """Settings that suit a program, and that a library must leave alone. JAX reads them on import."""
+    """Settings that suit a program, and that a library must leave alone."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "capsjax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))

@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     from capsjax.training.run import load
 
     trained = load(arguments.run)
+    names = trained.class_names
 
     def scores(images: jax.Array) -> jax.Array:
         return trained.model.apply(trained.variables, images).scores  # type: ignore[union-attr]
@@ -36,6 +37,6 @@ def run(arguments: argparse.Namespace) -> None:
     print(
         f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
         f"Input    float32 ({', '.join(map(str, shape))}), in [0, 1]\n"
-        f"Output   scores (batch, {len(trained.class_names)}) for: {', '.join(trained.class_names)}\n"
+        f"Output   scores (batch, {len(names)}) for: {', '.join(names)}\n"
         f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)"
     )

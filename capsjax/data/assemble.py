@@ -95,7 +95,8 @@ def _class_names(source: Source, parts: dict[str, Part]) -> tuple[str, ...]:
     for name, labels in present.items():
         if labels and (lacking := sorted(present["train"] - labels)):
             warn(
-                f"The {name} split lacks the class {listing(map(repr, lacking))}, so its figures leave it out."
+                f"The {name} split lacks the class {listing(map(repr, lacking))}, "
+                "so its figures leave it out."
             )
     if source.class_names:
         return tuple(name for name in dict.fromkeys(source.class_names) if name in present["train"])

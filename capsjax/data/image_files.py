@@ -83,4 +83,4 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         if np.asarray(flat).min() == 255:  # white ink shows only on black
             flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
         image = flat
-    return np.atleast_3d(image.convert(mode))
+    return np.atleast_3d(np.asarray(image.convert(mode)))

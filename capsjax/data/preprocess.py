@@ -107,13 +107,16 @@ def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
     if x.shape[2] == 4 and to.channels != 4:
         x = from_pillow(Image.fromarray(x))
     if x.shape[2] == 3 and to.channels == 1:
-        x = np.atleast_3d(Image.fromarray(x).convert("L"))
+        x = np.asarray(Image.fromarray(x).convert("L"))[..., None]
     if x.shape[2] != to.channels and (x.shape[2], to.channels) != (1, 3):
         raise CapsjaxError(f"{name} has {x.shape[2]} channels. Convert it to {to.channels}.")
     if x.shape[:2] != to.shape[:2]:
         size, bilinear = (to.width, to.height), Image.Resampling.BILINEAR
         x = np.dstack(
-            [Image.fromarray(plane).resize(size, bilinear) for plane in np.moveaxis(x, 2, 0)]
+            [
+                np.asarray(Image.fromarray(plane).resize(size, bilinear))
+                for plane in np.moveaxis(x, 2, 0)
+            ]
         )
     return x
 

@@ -42,7 +42,7 @@ class Convolution(nn.Module):
     def __call__(self, x: Array | Deferred) -> Array:
         stem = None
         if isinstance(x, Deferred):
-            x, stem = x.images, (x.kernel, x.bias, x.stride)
+            stem, x = (x.kernel, x.bias, x.stride), x.images
         self._check(x)
         kernel, bias = self.weights(x.shape[-1] if stem is None else stem[1].size)
         fast, plain = (

@@ -42,7 +42,7 @@ def routing(
 
     def route(votes: Array) -> Array:
         def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            b, _, v = _iteration(votes, carry[0], bias, leaky, stop_gradient)
+            b, _c, v = _iteration(votes, carry[0], bias, leaky, stop_gradient)
             return b, v
 
         b = jnp.zeros_like(votes[..., 0])  # line 2; zeros_like keeps shard_map's axes
@@ -83,7 +83,7 @@ def coupling_coefficients(
 
     def record(votes: Array) -> Array:
         def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            b, c, _ = _iteration(votes, carry[0], bias, leaky, False)
+            b, c, _v = _iteration(votes, carry[0], bias, leaky, False)
             return b, carry[1].at[t].set(c)
 
         b = jnp.zeros_like(votes[..., 0])

@@ -36,9 +36,9 @@ def resolve(config: ConfigDict, data: Dataset) -> ConfigDict:
     config = copy.deepcopy(config)
     height, width, channels = data.preprocessing.shape
     config.data.image_size, config.data.channels = (height, width), channels
-    for key in ("data.path", "init_from"):
-        if config[key] is not None:
-            config[key] = str(Path(config[key]).expanduser().resolve())
+    for group, key in ((config.data, "path"), (config, "init_from")):
+        if group[key] is not None:
+            group[key] = str(Path(group[key]).expanduser().resolve())
     if config.data.balanced is None:
         counts = np.bincount(data.train.labels)
         config.data.balanced = bool(counts.max() > IMBALANCE * counts.min())

@@ -84,7 +84,7 @@ class Steps:
     def evaluate(self, state: State, batch: Batch) -> Values:
         """Metrics, scores and any reconstructions for each example of the global batch."""
         batch = {**batch, "images": batch["images"].astype(jnp.float32) / 255}
-        output = self.model.apply(state.variables, batch["images"], batch["labels"])
+        output: Any = self.model.apply(state.variables, batch["images"], batch["labels"])
         values = self._measure(output, batch, state.step)
         values.update(scores=output.scores, positions=batch["positions"])
         if output.reconstructions is not None:
@@ -95,7 +95,7 @@ class Steps:
         key = jax.random.fold_in(jax.random.key(self.seed), step)
         keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
         images = batch["images"].astype(jnp.float32) / 255
-        return jax.vmap(partial(augment, **self.augmentation))(keys, images)
+        return jax.vmap(lambda key, x: augment(key, x, **self.augmentation))(keys, images)
 
     def _measure(self, output: Any, batch: Batch, step: Array) -> Values:
         right = output.scores.argmax(-1) == batch["labels"]

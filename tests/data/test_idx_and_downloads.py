@@ -136,7 +136,6 @@ class PreparedShapes(tfds.core.GeneratorBasedBuilder):
 
 def test_reads_a_prepared_tfds_data_set(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     PreparedShapes(data_dir=tmp_path, file_format="array_record").download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )
