@@ -60,6 +60,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _prepare_process() -> None:
     """Settings that suit a program, and that a library must leave alone."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
+    sys.unraisablehook = _unless_after_a_failed_save
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "capsjax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+
+
+def _unless_after_a_failed_save(event: "sys.UnraisableHookArgs") -> None:
+    """Once one of Orbax's writes has failed, the others report to a loop that it has closed."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)

@@ -20,7 +20,7 @@ _NEEDS_TENSORFLOW = "needs TensorFlow. In a clone of capsjax, run: pip install '
 
 def read_tfds(name: str) -> Source:
     builder = _prepared(name)
-    features = builder.info.features
+    features = dict(builder.info.features.items())
     image, label = builder.info.supervised_keys or ("image", "label")
     if not (
         isinstance(image, str)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import requests
 import tensorflow_datasets as tfds
@@ -21,21 +20,24 @@ def data_dir() -> Path:
     return Path(tfds.core.constants.get_default_data_dir()).expanduser()
 
 
+_open_url = downloader._open_url
+
+
+def _open_promptly(url: str, **options: Any) -> Any:
+    if not url.startswith("http"):
+        return _open_url(url, **options)
+    _reach(url)
+    return _open_url(url, timeout=STALL_SECONDS, **options)
+
+
 @contextmanager
 def impatiently(name: str) -> Iterator[None]:
     """Makes TFDS give up on a dead network in seconds. By itself it retries for over three
     minutes and sets no timeout, and it has no option for either."""
-    open_url = downloader._open_url
-
-    def open_promptly(url: str, **options: Any) -> Any:
-        if not url.startswith("http"):
-            return open_url(url, **options)
-        _reach(url)
-        return open_url(url, timeout=STALL_SECONDS, **options)
-
+    # These stay set: TFDS's other download threads outlive the first failure.
+    downloader.MAX_RETRIES, downloader._open_url = 1, _open_promptly
     try:
-        with mock.patch.multiple(downloader, MAX_RETRIES=1, _open_url=open_promptly):
-            yield
+        yield
     except (requests.RequestException, tfds.download.DownloadError) as error:
         raise _no_download(name, str(error).splitlines()[0][:200]) from None
     except tfds.core.download.download_manager.NonMatchingChecksumError:

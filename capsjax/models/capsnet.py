@@ -111,7 +111,8 @@ class CapsNet(nn.Module):
             self.routing_bias,
             name="classes",
             **shared,
-            **self._official(0.1) or {"kernel_init": vote_init(0.3)},  # a last layer starts quiet
+            # A last layer starts quiet. W must not grow with the classes, or Adam cannot move it.
+            **self._official(0.1) or {"kernel_init": vote_init(1.8 / self.num_classes**0.5)},
         )
         capsules, lengths = routed(primary)
 

@@ -1,17 +1,18 @@
 """Saves and restores trees of arrays. The only module that uses Orbax."""
 
+import json
 import shutil
 import zlib
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import orbax.checkpoint as ocp
 
 from capsjax.errors import CapsjaxError, warn
 
 KEPT = 3
+CHECKSUMS = "checksums.json"
 Tree = dict[str, Any]
 
 
@@ -27,8 +28,13 @@ class Checkpoints:
     def save(self, step: int, tree: Tree) -> None:
         self.directory.mkdir(exist_ok=True)
         self._sweep()
+        draft = self.directory / f"{step}.tmp"
         try:
-            _checkpointer().save(self.directory / str(step), {**tree, "checksum": _checksum(tree)})
+            _checkpointer().save(draft, tree)
+            files = [path for path in draft.rglob("*") if path.is_file()]
+            sums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
+            (draft / CHECKSUMS).write_text(json.dumps(sums, indent=2))
+            draft.rename(self.directory / str(step))
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as ValueError
             self._sweep()
             cause = getattr(error, "strerror", None) or str(error).split(" [")[0].split(": ")[-1]
@@ -44,8 +50,7 @@ class Checkpoints:
         """The newest whole checkpoint. `set_aside` renames damaged ones, to free their steps."""
         damaged: list[int] = []
         for step in reversed(self.steps()):
-            tree = self._read(step)
-            if tree is None:
+            if not self._is_whole(step):
                 damaged.append(step)
                 continue
             for bad in damaged:
@@ -54,7 +59,7 @@ class Checkpoints:
                     aside = self.directory / f"damaged-{bad}"
                     shutil.rmtree(aside, ignore_errors=True)
                     (self.directory / str(bad)).rename(aside)
-            return tree
+            return _checkpointer().restore(self.directory / str(step))
         if damaged:
             raise CapsjaxError(
                 f"Every checkpoint in {self.directory} is damaged. "
@@ -62,12 +67,14 @@ class Checkpoints:
             )
         raise CapsjaxError(f"There is no checkpoint in {self.directory} yet. Train for longer.")
 
-    def _read(self, step: int) -> Tree | None:
+    def _is_whole(self, step: int) -> bool:
+        """Checked here since Orbax does not notice every changed byte."""
+        folder = self.directory / str(step)
         try:
-            tree = _checkpointer().restore(self.directory / str(step))
-            return tree if tree.pop("checksum") == _checksum(tree) else None
-        except Exception:  # Orbax raises whatever the parser of the damaged file raises
-            return None
+            sums = dict(json.loads((folder / CHECKSUMS).read_bytes()))
+            return bool(sums) and all(_checksum(folder / name) == x for name, x in sums.items())
+        except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
+            return False
 
     def _sweep(self) -> None:
         """Removes what an interrupted save or removal left."""
@@ -82,9 +89,5 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _checksum(tree: Tree) -> np.ndarray:
-    """Orbax does not notice every changed byte."""
-    total = 0
-    for leaf in jax.tree.leaves(tree):
-        total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
-    return np.array(total, np.uint32)
+def _checksum(file: Path) -> int:
+    return zlib.crc32(file.read_bytes())

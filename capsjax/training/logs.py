@@ -38,6 +38,9 @@ class Logs:
         picture = rows if rows.shape[2] == 3 else rows.mean(2, keepdims=True).repeat(3, 2)
         self._event(step, summary=summary.image("reconstructions", picture, dataformats="HWC"))
 
+    def close(self) -> None:
+        self.events.close()
+
     def _event(self, step: int, **content: Any) -> None:
         self.events.write_event(Event(wall_time=time.time(), step=step, **content))
         self.events.flush()

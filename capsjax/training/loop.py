@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +18,10 @@ from capsjax.errors import CapsjaxError, Stopped
 from capsjax.training.devices import local_batch
 from capsjax.training.evaluation import Evaluation
 from capsjax.training.folder import RunFolder
+from capsjax.training.logs import Logs
 from capsjax.training.processes import on_lead, say
 from capsjax.training.progress import Progress
 from capsjax.training.steps import Batch, State, Values
-
-if TYPE_CHECKING:
-    from capsjax.training.logs import Logs
 
 SAVE_SECONDS = 45  # with a step and the save itself, under a minute
 
@@ -55,7 +53,7 @@ class Loop:
     evaluate: Callable[[State, Split], Evaluation]
     tally: Tally
     started: float  # by time.monotonic, less the seconds of earlier launches
-    logs: "Logs"
+    logs: Logs  # only the lead has them
     validation: dict[str, float] = field(default_factory=dict)  # the latest
 
     def run(self, state: State) -> State:

@@ -1,7 +1,7 @@
 """One launch of training, from a config to a summary."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -121,9 +121,10 @@ def _launch(
         batch_size=config.batch_size // config.accumulate_steps,
     )
     on_lead(lambda: folder.begin(config, record, data.held_out))
-    logs: Any = Logs(folder.path, first) if is_lead() else None
-    loop = Loop(config, data, folder, train_step, score, tally, started - tally.seconds, logs)
-    state = loop.run(state)
+    with ExitStack() as stack:
+        logs: Any = stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None
+        loop = Loop(config, data, folder, train_step, score, tally, started - tally.seconds, logs)
+        state = loop.run(state)
 
     validation = loop.validation
     if not validation and len(data.validation.labels):

@@ -36,7 +36,7 @@ def test_a_run_moves_from_two_devices_to_four(tiny_data, tiny_run, tmp_path):
     assert finish(start(PROGRAMS / "faulty.py", "SIGTERM", 25, *arguments, devices=2)).status == 143
     result = finish(start("-m", "capsjax", *arguments, devices=4, JAX_LOG_COMPILES="1"))
     assert "4 x cpu, with pmap" in succeeded(result)
-    assert result.err.count("Compiling jit(train)") == 1
+    assert result.err.count("Finished XLA compilation") == 3  # to place, train and evaluate
     assert (summary(tmp_path)["devices"], summary(tmp_path)["resumed_from_step"]) == (4, 26)
     assert_like(tmp_path, tiny_run)
 

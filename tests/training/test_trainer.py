@@ -81,10 +81,9 @@ def test_imbalance_is_reported_and_one_class_is_warned_of(train, tmp_path):
 
 
 def test_fewer_images_than_a_batch(train, tmp_path):
-    images, labels = digits((0, 1), 5)
-    np.savez(tmp_path / "few.npz", x_train=images, y_train=labels)
-    succeeded(train(data=tmp_path / "few.npz"))
-    assert summary(tmp_path / "run")["test_examples"] == 2
+    np.savez(tmp_path / "few.npz", x_train=digits((0, 1), 4)[0], y_train=[0, 0, 1, 1])
+    assert "2 train, 0 validation, 2 test" in succeeded(train(data=tmp_path / "few.npz"))
+    assert summary(tmp_path / "run")["validation_accuracy"] is None
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cuda", True), ("tpu", True), ("cpu", False)])
@@ -95,4 +94,4 @@ def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, nat
     batch = with_requests(local_batch(data.train, np.arange(128)), [], False)
     text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
     assert ("stablehlo.convolution" in text) == native
-    assert ("tensor<128x1152x10x16xf32>" in text) == native  # the votes
+    assert ("stablehlo.optimization_barrier" in text) != native  # in the fast convolution

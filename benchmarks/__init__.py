@@ -1,0 +1,1 @@
+"""capsjax beside PyTorch. Run `python -m benchmarks --help`."""

@@ -1,0 +1,57 @@
+"""Times contenders in turn, so that a noisy machine slows all of them alike."""
+
+import platform
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+Contenders = dict[str, Callable[[], Any]]
+LEAST_SECONDS = 0.25  # quick calls are repeated for this long
+
+
+def alternate(contenders: Contenders, rounds: int) -> dict[str, np.ndarray]:
+    """Seconds a call, for each contender and round. A first, untimed call compiles."""
+    for call in contenders.values():
+        jax.block_until_ready(call())
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            time.sleep(0.05)  # the last contender's threads spin for a while
+            start, calls = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - start) < LEAST_SECONDS:
+                jax.block_until_ready(call())
+                calls += 1
+            seconds[name].append(elapsed / calls)
+    return {name: np.array(values) for name, values in seconds.items()}
+
+
+def milliseconds(seconds: np.ndarray) -> str:
+    median = 1000 * np.median(seconds)
+    return f"{median:,.0f}" if median >= 20 else f"{median:.1f}"
+
+
+def ratio(above: np.ndarray, below: np.ndarray, digits: int = 1) -> str:
+    """The median of the rounds' ratios, and their range."""
+    low, median, high = np.percentile(above / below, [0, 50, 100])
+    return f"{median:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return name[1] if name else platform.processor()
