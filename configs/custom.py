@@ -10,9 +10,13 @@ import capsjax
 
 def get_config() -> ConfigDict:
     config = capsjax.default_config()
-    config.model.conv_channels = 64
+    config.model.conv_channels = 128
+    config.model.conv_kernel = 5
+    config.model.conv_stride = 2  # a coarse grid keeps routing to many classes cheap
+    config.model.primary_kernel = 5
     config.model.primary_types = 8
     config.batch_size = 64
-    config.learning_rate = 3e-3
+    config.learning_rate = 5e-3
+    config.schedule.warmup_fraction = 0.1
     config.augment.fill = "edge"
     return config

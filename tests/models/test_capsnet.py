@@ -117,6 +117,7 @@ def test_the_model_reconstructs_from_the_label_when_it_has_one(narrow):
 def test_bfloat16_keeps_float32_parameters_and_outputs(narrow):
     model, variables, images = narrow
     half = model.clone(dtype=jnp.bfloat16)
-    assert {x.dtype.name for x in jax.tree.leaves(shapes_of(half, 1, 28, 26, 1))} == {"float32"}
+    shapes = jax.eval_shape(half.init_with_output, KEY, images)
+    assert {x.dtype.name for x in jax.tree.leaves(shapes)} == {"float32"}
     rough, exact = (jax.jit(m.apply)(variables, images).capsules for m in (half, model))
     assert 1e-4 < relative_error(rough, exact) < 5e-2
