@@ -17,7 +17,8 @@ from capsjax.ops.paths import choose, nominal_batch
 def vote_init(gain: float) -> Initializer:
     """Normal W with which a parent's input is `gain` times as long as a child, before routing.
 
-    The squash squares short vectors, so below a gain of 2 a stack of layers fades to nothing.
+    The squash squares short vectors and routing lengthens long ones. In a stack of four layers,
+    a gain of 0.6 fades to nothing, and one of 1.5 saturates; neither learns.
     """
 
     def init(key: Array, shape: tuple[int, ...], dtype: Dtype = jnp.float32) -> Array:
@@ -50,7 +51,7 @@ class DenseCapsules(nn.Module):
     fast: bool | None = None
     dtype: Dtype = jnp.float32
     param_dtype: Dtype = jnp.float32
-    kernel_init: Initializer = vote_init(2.5)
+    kernel_init: Initializer = vote_init(1.0)
     bias_init: Initializer = nn.initializers.zeros
 
     def __call__(self, children: Capsules | Array) -> Capsules:

@@ -1,0 +1,88 @@
+"""The manual's commands and examples, run as written but for fewer steps."""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from capsjax.cli import main
+from capsjax.cli.train import parse_overrides
+from capsjax.training.checks import RULES
+from capsjax.training.config import read_config
+from support import ROOT, digits
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in text.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A folder in which `make demo` and the README's commands for a trained run have run."""
+    folder = tmp_path_factory.mktemp("checkout")
+    for name in ("train.py", "configs"):
+        (folder / name).symlink_to(ROOT / name)
+    Image.fromarray(255 - digits((7,), 1)[0][0]).save(folder / "seven.png")
+    environment = {key: x for key, x in os.environ.items() if not key.startswith("MAKE")}
+    recipe = subprocess.check_output(["make", "-sn", "demo"], cwd=ROOT, env=environment, text=True)
+    demo = [sys.executable, *recipe.splitlines()[-1].split()[1:], "--config.num_steps=60"]
+    out = subprocess.check_output(demo, cwd=folder, text=True)
+    (folder / "demo.txt").write_text(out)
+    using = [words[1:] for words in commands(PAGES[0]) if "runs/quickstart" in words]
+    with contextlib.chdir(folder):
+        assert [main(words) for words in using] == [0, 0, 0]
+    return folder
+
+
+def test_the_demo_learns_and_says_that_it_uses_a_sample(checkout):
+    result = re.search(r"Test accuracy (.*)% on 2,000 images \(a sample", (checkout / "demo.txt").read_text())
+    assert float(result[1]) > 80
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(code, id=f"{page.stem}-{index}")
+        for page in PAGES
+        for index, code in enumerate(blocks(page, "python"))
+    ],
+)
+def test_python_examples_run(code, request, tmp_path, monkeypatch):
+    needs_run = "runs/" in code or "stablehlo" in code
+    monkeypatch.chdir(request.getfixturevalue("checkout") if needs_run else tmp_path)
+    exec(code, {"__name__": "__main__"})
+    if "def get_config" in code:
+        Path("example.py").write_text(code)
+        read_config("example.py")
+
+
+def test_training_commands_name_real_configs_and_keys(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    texts = [file.read_text() for file in (*PAGES, *(ROOT / "configs").glob("*.py"))]
+    found = re.findall(r"--config=([\w/.:]+)((?: --config\.[\w.]+=[\w,.]+)*)", "\n".join(texts))
+    assert len(found) > 10
+    for spec, overrides in found:
+        read_config(spec, parse_overrides(overrides.split()))
+
+
+def test_every_config_key_is_documented():
+    assert set(RULES) <= set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "config.md").read_text()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,43 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+import capsjax
+from support import ROOT, finish, start, succeeded
+
+
+def test_the_public_names():
+    assert set(capsjax.__all__) == {
+        *("CapsNet", "CapsjaxError", "Capsules", "coupling_coefficients", "default_config"),
+        *("layers", "load", "margin_loss", "routing", "squash"),
+    }
+    assert set(capsjax.layers.__all__) == {"Decoder", "DenseCapsules", "PrimaryCapsules"}
+    assert all(getattr(capsjax, name) for name in capsjax.__all__)
+
+
+IMPORT = """
+import sys, jax
+before = dict(jax.config.values)
+from capsjax import *
+assert all(jax.config.values[name] == value for name, value in before.items())
+print(*{"tensorflow", "tensorflow_datasets", "matplotlib", "tensorboardX"} & set(sys.modules))
+"""
+
+
+def test_importing_is_light_and_changes_no_setting():
+    assert succeeded(finish(start("-c", IMPORT))).strip() == ""
+
+
+def test_the_wheel_trains_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {"capsjax/py.typed", "capsjax/data/mnist_sample/NOTICE"} <= set(wheel.namelist())
+    program = "import capsjax.cli as cli, sys; print(cli.__file__); sys.exit(cli.main())"
+    flags = "--config=quickstart", "--config.num_steps=2", "--config.model.conv_channels=4"
+    site = os.fspath(tmp_path / "site")
+    out = succeeded(finish(start("-c", program, "train", *flags, cwd=tmp_path, PYTHONPATH=site)))
+    assert out.startswith(site)
+    assert (tmp_path / "runs" / "quickstart" / "summary.json").exists()
