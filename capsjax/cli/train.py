@@ -1,6 +1,8 @@
 """Trains a network, or resumes or extends its run."""
 
 import argparse
+import ctypes
+import platform
 import re
 from pathlib import Path
 
@@ -44,6 +46,7 @@ def parse_overrides(words: list[str]) -> dict[str, str]:
 
 def run(arguments: argparse.Namespace) -> None:
     config = read_config(arguments.config, arguments.overrides)
+    _keep_freed_memory()
     _join_processes(arguments)
 
     from capsjax.training.trainer import train
@@ -58,6 +61,15 @@ def default_workdir(spec: str, overrides: dict[str, str]) -> Path:
         path = Path(overrides["data.path"]).expanduser().resolve()
         data = path.name if path.is_dir() else path.stem
     return Path("runs") / "-".join(filter(None, [file.stem, variant, re.sub(r"[/:]", "_", data)]))
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates its scratch anew in each step. glibc would hand that back to the system
+    every time, and the page faults of getting it again take about a tenth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _join_processes(arguments: argparse.Namespace) -> None:

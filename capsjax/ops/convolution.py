@@ -44,7 +44,13 @@ def convolve_fast(
         lift = jnp.concatenate([stem[0].reshape(-1, stem[1].size), stem[1][None]])
     pads = lax.padtype_to_pads(x.shape[:2], kernel.shape[:2], (stride, stride), padding)
     x = jnp.pad(x, (*pads, (0, 0), (0, 0)))
-    method = _by_transform if _transform_pays(x, kernel, stride) else _by_patches
+    rows, columns = _outputs(x, kernel.shape, stride)
+    if _transform_pays(x, kernel, stride):
+        method = _by_transform
+    elif rows * columns * nominal_batch(x.shape[2]) <= kernel.shape[3] <= kernel.shape[2]:
+        method = _by_taps
+    else:
+        method = _by_patches
     return method(x, kernel, stride, lift).transpose(2, 0, 1, 3)
 
 
@@ -79,20 +85,34 @@ def _phases(x: Array, stride: int, sizes: tuple[int, int]) -> Array:
     return x.reshape(sizes[0], stride, sizes[1], stride, *x.shape[2:]).transpose(1, 3, 0, 2, 4, 5)
 
 
-def _patches(x: Array, window: tuple[int, ...], stride: int) -> Array:
-    """(rows, columns, batch, the window's numbers in a kernel's order)."""
+def _shifts(x: Array, window: tuple[int, ...], stride: int) -> Array:
+    """What each tap of the kernel sees: (*window[:2], rows, columns, batch, channels)."""
     rows, columns = _outputs(x, window, stride)
     sizes = rows + (window[0] - 1) // stride, columns + (window[1] - 1) // stride
     x = _phases(x, stride, sizes)
     x = jnp.stack([x[i % stride, :, i // stride :][:, :rows] for i in range(window[0])])
-    x = jnp.stack([x[:, j % stride, :, j // stride :][:, :, :columns] for j in range(window[1])], 1)
-    return x.transpose(2, 3, 4, 0, 1, 5).reshape(rows, columns, x.shape[4], -1)
+    taps = [x[:, j % stride, :, j // stride :][:, :, :columns] for j in range(window[1])]
+    return jnp.stack(taps, 1)
+
+
+def _patches(x: Array, window: tuple[int, ...], stride: int) -> Array:
+    """(rows, columns, batch, the window's numbers in a kernel's order)."""
+    x = _shifts(x, window, stride).transpose(2, 3, 4, 0, 1, 5)
+    return x.reshape(*x.shape[:3], -1)
 
 
 def _by_patches(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array:
     x = _patches(_lifted(x, lift), kernel.shape, stride)
     y = _product(x.reshape(-1, x.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
     return y.reshape(*x.shape[:-1], -1)
+
+
+def _by_taps(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array:
+    """One product for each tap. With few outputs, this is what lets the cores share the work."""
+    x = _shifts(_lifted(x, lift), kernel.shape, stride)
+    kernel = kernel.reshape(-1, *kernel.shape[2:])
+    y = _product(x.reshape(len(kernel), -1, x.shape[-1]), kernel)
+    return y.sum(0).reshape(*x.shape[2:5], -1)
 
 
 def _by_transform(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array:

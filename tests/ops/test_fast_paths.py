@@ -94,6 +94,15 @@ def test_convolution_fused_with_its_stem(padding, stride, batch):
     assert relative_error(fast, plain) < 1e-4
 
 
+def test_convolution_with_fewer_outputs_than_channels():
+    arguments = normal(0, 2, 9, 11, 32), normal(1, 5, 5, 32, 24)
+    fast, plain = (
+        with_gradients(partial(convolve, stride=2, padding="VALID"), *arguments)
+        for convolve in (convolve_fast, convolve_plain)
+    )
+    assert relative_error(fast, plain) < 1e-5
+
+
 @pytest.mark.parametrize("taps", range(1, MAX_TAPS + 1))
 def test_toom_cook_is_exactly_a_correlation(taps):
     for outputs in range(1, 25):
