@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from support import ROOT, digits
 
 from capsjax.cli import main
 from capsjax.cli.train import parse_overrides
 from capsjax.training.checks import RULES
 from capsjax.training.config import read_config
-from support import ROOT, digits
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -48,7 +48,9 @@ def checkout(tmp_path_factory):
 
 
 def test_the_demo_learns_and_says_that_it_uses_a_sample(checkout):
-    result = re.search(r"Test accuracy (.*)% on 2,000 images \(a sample", (checkout / "demo.txt").read_text())
+    result = re.search(
+        r"Test accuracy (.*)% on 2,000 images \(a sample", (checkout / "demo.txt").read_text()
+    )
     assert float(result[1]) > 80
 
 

@@ -3,8 +3,9 @@ import subprocess
 import sys
 import zipfile
 
-import capsjax
 from support import ROOT, finish, start, succeeded
+
+import capsjax
 
 
 def test_the_public_names():

@@ -161,7 +161,8 @@ def _starting_point(
             state = resuming.fit(shapes, tree["state"], folder)
             tally = Tally(**jax.tree.map(lambda x: x.item(), tree["tally"]))
             return
-        state = jax.jit(steps.init, static_argnums=0)(data.preprocessing.shape)
+        init = jax.jit(partial(steps.init, data.preprocessing.shape)).lower()
+        state = init.compile({"xla_backend_optimization_level": 1})()  # it runs only once
         if config.init_from:
             state = resuming.borrow_weights(state, RunFolder(config.init_from))
 
