@@ -75,20 +75,31 @@ def trainer(rounds: int) -> None:
     images, labels = jax_side.inputs(128, (28, 28, 1))
     model = capsjax.CapsNet()
     bare = {"": jax_side.training(model, jax_side.initial(model, images), images, labels)}
-    header("launch", "to first step, s", "ms a step", "bare step, ms")
     with tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-        for launch in ("first", "second"):
-            before = alternate(bare, 20)[""]
-            # 140 steps hold a timed checkpoint. Validation, which comes last, is not counted.
-            flags = ["--config.num_steps=150", "--config.eval_every_steps=150"]
-            command = [*TRAIN, *flags, f"--workdir={folder}/{launch}"]
-            start = time.perf_counter()
-            with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-                lines = [(line, time.perf_counter()) for line in process.stdout or ()]
-            first = next(when for line, when in lines if line.startswith(b"step 1/")) - start
-            logged = Path(folder, launch, "metrics.jsonl").read_text().splitlines()
-            early, late = json.loads(logged[0]), json.loads(logged[-2])
-            each = (late["seconds"] - early["seconds"]) / (late["step"] - early["step"])
-            around = np.mean([before, alternate(bare, 20)[""]])
-            row(launch, f"{first:.1f}", f"{1000 * each:.0f}", f"{1000 * around:.0f}")
+        cold = _launch(folder, "first", to_the_end=False)
+        before = alternate(bare, 15)[""]
+        warm = _launch(folder, "second", to_the_end=True)
+        around = np.mean([before, alternate(bare, 15)[""]])
+        logged = Path(folder, "second", "metrics.jsonl").read_text().splitlines()
+    early, late = json.loads(logged[0]), json.loads(logged[-2])  # the last line has validation
+    each = (late["seconds"] - early["seconds"]) / (late["step"] - early["step"])
+    header("to first step, s", "on a second launch, s", "ms a step", "bare step, ms")
+    row(f"{cold:.1f}", f"{warm:.1f}", f"{1000 * each:.0f}", f"{1000 * around:.0f}")
+
+
+def _launch(folder: str, name: str, to_the_end: bool) -> float:
+    """Seconds to the first step. The run is long enough to hold a timed checkpoint."""
+    flags = [
+        "--config.num_steps=110",
+        "--config.eval_every_steps=110",
+        f"--workdir={folder}/{name}",
+    ]
+    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+    start = time.perf_counter()
+    with subprocess.Popen([*TRAIN, *flags], stdout=subprocess.PIPE, env=environment) as process:
+        next(line for line in process.stdout or () if line.startswith(b"step 1/"))
+        seconds = time.perf_counter() - start
+        if not to_the_end:
+            process.kill()
+        process.communicate()
+    return seconds

@@ -23,7 +23,7 @@ def compare(name: str, ours: Callable[[], Any], theirs: Contenders, rounds: int)
         np.testing.assert_allclose(
             call(), expected, rtol=2e-3, atol=1e-6, err_msg=f"{name}, {form}"
         )
-    seconds = alternate({"capsjax": ours, **theirs}, rounds)
+    seconds = alternate({"capsjax": ours, **theirs}, rounds, warm=True)
     best = min(theirs, key=lambda form: float(np.median(seconds[form])))
     mine, other = seconds["capsjax"], seconds[best]
     row(name, milliseconds(mine), milliseconds(other), best, ratio(other, mine))

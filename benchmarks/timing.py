@@ -14,9 +14,9 @@ Contenders = dict[str, Callable[[], Any]]
 LEAST_SECONDS = 0.25  # quick calls are repeated for this long
 
 
-def alternate(contenders: Contenders, rounds: int) -> dict[str, np.ndarray]:
-    """Seconds a call, for each contender and round. A first, untimed call compiles."""
-    for call in contenders.values():
+def alternate(contenders: Contenders, rounds: int, warm: bool = False) -> dict[str, np.ndarray]:
+    """Seconds a call, for each contender and round. Unless `warm`, an untimed call compiles."""
+    for call in () if warm else contenders.values():
         jax.block_until_ready(call())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
