@@ -1,6 +1,8 @@
 """A narrow CapsNet on your own images. The data decides the size, classes and length.
 
 python train.py --config=configs/custom.py --config.data.path=FOLDER_OR_FILE
+
+At most about five minutes on two fast cores. docs/results.md has its results on four data sets.
 """
 
 from ml_collections import ConfigDict

@@ -10,6 +10,7 @@ time, which stays in cache. Axes: i child, j parent, k child's pose, d parent's 
 n the pair (i, k) within a block.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from capsjax.ops.dynamic import check_iterations, couple, routing
 from capsjax.ops.paths import nominal_batch, varying_together
 
 BLOCK_FLOATS = 700_000  # in a block's largest array: enough to share between cores, and cached
+KEPT_FLOATS = 2**25  # the backward pass keeps couplings up to this size, and recomputes larger ones
 
 Poses = Float[Array, "batch children k"]
 Weights = Float[Array, "children parents k d"]
@@ -143,17 +145,23 @@ def _forward(
     return squash(sums[:, -1]), (flat, ws, sums)
 
 
+def _scalars(u: Array, w: Array, total: Array, ds: Array, leaky: bool) -> tuple[Array, Array]:
+    """A block's couplings, and the cotangent of their logits."""
+    c = couple(_agreement(u, w, total), 0, leaky)
+    dc = _agreement(u, w, ds)
+    return c, c * (dc - jnp.sum(c * dc, axis=0, keepdims=True))
+
+
 def _sweep_backward(
     us: Array, ws: Array, total: Array, ds: Array, leaky: bool
-) -> tuple[Array, tuple[Array, Array]]:
-    """The cotangent of `total`, and each block's couplings and cotangent of its logits."""
+) -> tuple[Array, tuple[Array, Array] | None]:
+    """The cotangent of `total`, and each block's `_scalars` if they are small enough to keep."""
+    keep = math.prod(ws.shape[:3]) * nominal_batch(us.shape[-1]) <= KEPT_FLOATS
 
     def add_block(d_total: Array, block: tuple[Array, Array]) -> tuple[Array, Any]:
         u, w = block[0], _by_parent(block[1])
-        c = couple(_agreement(u, w, total), 0, leaky)
-        dc = _agreement(u, w, ds)
-        db = c * (dc - jnp.sum(c * dc, axis=0, keepdims=True))
-        return d_total + _weighted_sum(u, w, db), (c, db)
+        c, db = _scalars(u, w, total, ds, leaky)
+        return d_total + _weighted_sum(u, w, db), (c, db) if keep else None
 
     return lax.scan(add_block, jnp.zeros_like(total), (us, ws))
 
@@ -179,20 +187,23 @@ def _backward(
         d_bias += ds
         if t == 0:
             break
-        d_total, (c, db) = _sweep_backward(us, ws, totals[t - 1], ds, leaky)
+        d_total, kept = _sweep_backward(us, ws, totals[t - 1], ds, leaky)
+        scalars.append(kept)
+        vectors.append((ds, totals[t - 1]))
         if stop_gradient:
-            scalars, vectors, ds = [c], [ds], jnp.zeros_like(ds)
+            ds = jnp.zeros_like(ds)
             break
-        scalars += [c, db]
-        vectors += [ds, totals[t - 1]]
         dv = d_totals = d_totals + d_total
     uniform = ds / (parents + leaky)
 
     def one_block(block: Any) -> tuple[Array, Array]:
         u, w, scalars = block
         d_votes = jnp.broadcast_to(uniform, (size, *uniform.shape))
-        for scalar, vector in zip(scalars, vectors, strict=True):
-            d_votes += scalar.swapaxes(0, 1)[:, :, None] * vector[None]
+        for kept, (ds, total) in zip(scalars, vectors, strict=True):
+            c, db = kept or _scalars(u, _by_parent(w), total, ds, leaky)
+            d_votes += c.swapaxes(0, 1)[:, :, None] * ds[None]
+            if not stop_gradient:
+                d_votes += db.swapaxes(0, 1)[:, :, None] * total[None]
         d_votes = d_votes.reshape(size, parents * d, -1)
         du = w.swapaxes(1, 2).reshape(size, k, -1) @ d_votes
         dw = d_votes @ u.swapaxes(1, 2)

@@ -4,6 +4,9 @@ Inside this file maps are position-major, (rows, columns, batch, channels), so t
 along rows or columns is one matrix product with a long contiguous axis.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,11 +16,15 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from capsjax.ops.paths import nominal_batch, varying_together
-from capsjax.ops.toom_cook import MAX_TAPS, transform
+from capsjax.ops.toom_cook import MAX_POINTS, MAX_TAPS, transform
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 Stem = tuple[Kernel, Array, int]  # kernel, bias and stride of a valid convolution with ReLU
+
+KERNEL_ROWS = (
+    64  # transforming the kernel for one point costs as much as this many rows of a product
+)
 
 
 def convolve_plain(
@@ -45,8 +52,9 @@ def convolve_fast(
     pads = lax.padtype_to_pads(x.shape[:2], kernel.shape[:2], (stride, stride), padding)
     x = jnp.pad(x, (*pads, (0, 0), (0, 0)))
     rows, columns = _outputs(x, kernel.shape, stride)
-    if _transform_pays(x, kernel, stride):
-        method = _by_transform
+    method: Callable[..., Array]
+    if most_points := _best_transform(x, kernel, stride):
+        method = partial(_by_transform, most_points=most_points)
     elif rows * columns * nominal_batch(x.shape[2]) <= kernel.shape[3] <= kernel.shape[2]:
         method = _by_taps
     else:
@@ -58,17 +66,25 @@ def _outputs(x: Array, window: tuple[int, ...], stride: int) -> tuple[int, int]:
     return (x.shape[0] - window[0]) // stride + 1, (x.shape[1] - window[1]) // stride + 1
 
 
-def _transform_pays(x: Array, kernel: Kernel, stride: int) -> bool:
-    """Whether there are enough channels to repay the image's transform, and enough outputs to
-    repay the kernel's. The transform needs float32 or better."""
-    rows, columns = _outputs(x, kernel.shape, stride)
-    return (
-        x.dtype.itemsize >= 4
-        and min(kernel.shape[:2]) > stride
-        and min(kernel.shape[2:]) >= 16
-        and min(rows, columns) > 1
-        and rows * columns * nominal_batch(x.shape[2]) >= 256
-    )
+def _best_transform(x: Array, kernel: Kernel, stride: int) -> int | None:
+    """The most points along a tile's side at which the transform is cheapest, if it beats patches.
+
+    Large tiles need fewer products, and small ones a smaller transformed kernel. Either needs
+    float32 or better, and enough channels to repay the image's transform.
+    """
+    if x.dtype.itemsize < 4 or min(kernel.shape[:2]) <= stride or min(kernel.shape[2:]) < 16:
+        return None
+    outputs, batch = _outputs(x, kernel.shape, stride), nominal_batch(x.shape[2])
+    whole = [-(-side // stride) for side in kernel.shape[:2]]
+    taps = [min(count, MAX_TAPS) for count in whole]
+    pieces = stride**2 * math.prod(-(-count // MAX_TAPS) for count in whole)
+
+    costs: dict[int | None, int] = {None: math.prod((*outputs, *kernel.shape[:2], batch))}
+    for most in range(MAX_POINTS, max(taps), -1):
+        down, across = (transform(*side, most) for side in zip(outputs, taps, strict=True))
+        rows = down.tiles * across.tiles * batch + KERNEL_ROWS
+        costs[most] = pieces * down.points * across.points * rows
+    return min(costs, key=costs.__getitem__)
 
 
 def _lifted(x: Array, lift: Array | None) -> Array:
@@ -115,7 +131,9 @@ def _by_taps(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array
     return y.sum(0).reshape(*x.shape[2:5], -1)
 
 
-def _by_transform(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array:
+def _by_transform(
+    x: Array, kernel: Kernel, stride: int, lift: Array | None, most_points: int
+) -> Array:
     """A strided convolution is a sum of unstrided ones, one for each phase. Toom-Cook's
     transform turns each into one matrix product over channels at every point."""
     outputs = _outputs(x, kernel.shape, stride)
@@ -124,12 +142,11 @@ def _by_transform(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> 
             near, far = jnp.split(kernel, [cut], axis)
             x_near = lax.slice_in_dim(x, 0, x.shape[axis] - far.shape[axis], axis=axis)
             x_far = lax.slice_in_dim(x, cut, None, axis=axis)
-            return _by_transform(x_near, near, stride, lift) + _by_transform(
-                x_far, far, stride, lift
-            )
+            piece = partial(_by_transform, stride=stride, lift=lift, most_points=most_points)
+            return piece(x_near, near) + piece(x_far, far)
 
     taps = -(-kernel.shape[0] // stride), -(-kernel.shape[1] // stride)
-    down, across = transform(outputs[0], taps[0]), transform(outputs[1], taps[1])
+    down, across = (transform(*side, most_points) for side in zip(outputs, taps, strict=True))
     points, batch = down.points * across.points, x.shape[2]
 
     @jax.checkpoint  # recomputing a phase is cheaper than the memory to keep it

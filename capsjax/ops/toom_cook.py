@@ -29,9 +29,9 @@ class Transform(NamedTuple):
 
 
 @cache
-def transform(outputs: int, taps: int) -> Transform:
+def transform(outputs: int, taps: int, most_points: int = MAX_POINTS) -> Transform:
     """Toom-Cook (Winograd) F(m, taps) over as few equal, overlapping tiles as cover `outputs`."""
-    tiles = -(-outputs // (MAX_POINTS - taps + 1))
+    tiles = -(-outputs // (most_points - taps + 1))
     m = -(-outputs // tiles)
     size = m + taps - 1
     magnitudes = np.array(_MAGNITUDES[(size - 1) // 2], float)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import orbax.checkpoint as ocp
 
 from capsjax.errors import CapsjaxError, warn
 
@@ -83,6 +82,8 @@ class Checkpoints:
 
 
 def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # late, since it would delay a new run's first step by seconds
+
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)

@@ -1,5 +1,6 @@
 """Each fast path against its plain twin, values and gradients, over seeded random shapes."""
 
+import itertools
 from functools import partial
 
 import jax
@@ -27,6 +28,7 @@ def test_blocked_routing(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     batch, children, parents, k, d = (int(rng.integers(1, most)) for most in (12, 60, 8, 9, 9))
     monkeypatch.setattr(blocked, "BLOCK_FLOATS", 7 * parents * k * batch)
+    monkeypatch.setattr(blocked, "KEPT_FLOATS", 10**9 if seed < 5 or seed == 9 else 0)
     options = {"num_iterations": 1 + seed % 4, "leaky": seed % 3 == 1, "stop_gradient": seed > 6}
     arguments = normal(0, batch, children, k), normal(1, children, parents, k, d) / 5
     arguments += (normal(2, parents, d) / 5,)
@@ -105,8 +107,8 @@ def test_convolution_with_fewer_outputs_than_channels():
 
 @pytest.mark.parametrize("taps", range(1, MAX_TAPS + 1))
 def test_toom_cook_is_exactly_a_correlation(taps):
-    for outputs in range(1, 25):
-        t = transform(outputs, taps)
+    for outputs, most_points in itertools.product(range(1, 25), range(taps + 1, 11)):
+        t = transform(outputs, taps, most_points)
         x, w = normal(0, outputs + taps - 1), normal(1, taps)
         y = t.out @ ((t.image @ x) * np.repeat(t.kernel @ w, t.tiles))
         np.testing.assert_allclose(y, np.correlate(x, w), atol=1e-5)
