@@ -1,5 +1,6 @@
 """Downloads through tensorflow-datasets, into its usual cache, without its long waits."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,6 +37,8 @@ def impatiently(name: str) -> Iterator[None]:
     minutes and sets no timeout, and it has no option for either."""
     # These stay set: TFDS's other download threads outlive the first failure.
     downloader.MAX_RETRIES, downloader._open_url = 1, _open_promptly
+    if not sys.stderr.isatty():
+        tfds.disable_progress_bar()
     try:
         yield
     except (requests.RequestException, tfds.download.DownloadError) as error:

@@ -126,9 +126,10 @@ def _file(table: Path, line: int, cell: str) -> Path:
 
 
 def _label(table: Path, line: int, cell: str) -> str:
-    if not cell:
+    if re.fullmatch(r"|nan|NaN|n/a|#?N/A|#[A-Z/0]+[!?]", cell):  # as programs write a missing value
         raise CapsjaxError(f"Line {line} of {table} has no label. Fill it in or remove the row.")
-    return class_name(float(cell) if re.fullmatch(r"-?\d+\.0+(e\+\d+)?", cell) else cell)
+    as_float = re.fullmatch(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d+)", cell)
+    return class_name(float(cell) if as_float else cell)
 
 
 def _listed(path: Path, header: list[str], rows: Iterator[Row]) -> dict[str, Part]:
@@ -180,6 +181,10 @@ def _pixels(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     ignored = ("", "label", "id", "index", "unnamed: 0")
     columns = [i for i, name in enumerate(header) if name not in ignored]
+    if all(
+        re.fullmatch(r"pixel_?\d+", header[i]) for i in columns
+    ):  # a program may have sorted them
+        columns.sort(key=lambda i: int(header[i].removeprefix("pixel").lstrip("_")))
     label = header.index("label") if "label" in header else None
     side = math.isqrt(len(columns))
     if side**2 != len(columns):

@@ -64,6 +64,7 @@ def test_no_group_crosses_splits(load):
         (CLEAN + "pictures/0.png,thé", "Lines 2 and 42.*multi-label"),
         (CLEAN.replace("0.png,café", "0.png,café|thé"), "multi-label"),
         (CLEAN.replace("0.png,café", "0.png,"), "Line 2 .* no label"),
+        (CLEAN.replace("0.png,café", "0.png,NaN"), "Line 2 .* no label"),
         ("path,label\n", "no rows"),
         (f"path,label,split,group\n{ROWS[0]},train,p\n{ROWS[1]},test,p", "share the groups p"),
     ],
@@ -81,3 +82,12 @@ def test_rows_of_pixels_match_the_same_arrays(load, tmp_path, header):
     np.savez(tmp_path / "same.npz", x_train=IMAGES, y_train=labels)
     expected = load_path(tmp_path / "same.npz").fingerprint()
     assert load("\n".join([names] * header + lines)).fingerprint() == expected
+
+
+def test_pixel_columns_go_by_their_numbers_and_labels_may_have_exponents(load, tmp_path):
+    labels, order = 11 + np.arange(40) % 2, sorted(range(400), key=str)
+    lines = [",".join(["label", *(f"pixel{i}" for i in order)])]
+    for x, y in zip(IMAGES, labels, strict=True):
+        lines.append(",".join([f"{y:.2E}", *map(str, x.ravel()[order])]))
+    np.savez(tmp_path / "same.npz", x_train=IMAGES, y_train=labels)
+    assert load("\n".join(lines)).fingerprint() == load_path(tmp_path / "same.npz").fingerprint()
