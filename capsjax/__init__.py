@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from capsjax import layers
     from capsjax.errors import CapsjaxError
-    from capsjax.models.capsnet import CapsNet
+    from capsjax.layers.rules import register_routing
+    from capsjax.models.capsnet import CapsNet, register_backbone
+    from capsjax.ops.attention import attention_routing
     from capsjax.ops.capsules import Capsules, squash
     from capsjax.ops.dynamic import coupling_coefficients, routing
-    from capsjax.ops.losses import margin_loss
+    from capsjax.ops.em import em_routing
+    from capsjax.ops.inverted_attention import inverted_attention_routing
+    from capsjax.ops.losses import margin_loss, spread_loss
+    from capsjax.ops.self_routing import self_routing
     from capsjax.training.defaults import default_config
     from capsjax.training.run import load
 
@@ -17,12 +22,19 @@ __all__ = [
     "CapsNet",
     "CapsjaxError",
     "Capsules",
+    "attention_routing",
     "coupling_coefficients",
     "default_config",
+    "em_routing",
+    "inverted_attention_routing",
     "layers",
     "load",
     "margin_loss",
+    "register_backbone",
+    "register_routing",
     "routing",
+    "self_routing",
+    "spread_loss",
     "squash",
 ]
 
@@ -31,11 +43,18 @@ _HOMES = {
     "CapsNet": "models.capsnet",
     "CapsjaxError": "errors",
     "Capsules": "ops.capsules",
+    "attention_routing": "ops.attention",
     "coupling_coefficients": "ops.dynamic",
     "default_config": "training.defaults",
+    "em_routing": "ops.em",
+    "inverted_attention_routing": "ops.inverted_attention",
     "load": "training.run",
     "margin_loss": "ops.losses",
+    "register_backbone": "models.capsnet",
+    "register_routing": "layers.rules",
     "routing": "ops.dynamic",
+    "self_routing": "ops.self_routing",
+    "spread_loss": "ops.losses",
     "squash": "ops.capsules",
 }
 

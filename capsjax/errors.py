@@ -10,6 +10,10 @@ class CapsjaxError(ValueError):
     """Input that capsjax cannot use. The message names the cause and the remedy."""
 
 
+class Diverged(CapsjaxError):
+    """The loss or the weights are no longer finite."""
+
+
 class Stopped(Exception):
     """A signal ended training, after a checkpoint was saved."""
 

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/quickstart.py
 
-About a minute on two cores, to over 98% of the sample's test images. See docs/results.md.
+Under 90 s on two cores, to over 98% of the sample's test images. See docs/results.md.
 """
 
 from ml_collections import ConfigDict
@@ -15,10 +15,9 @@ def get_config() -> ConfigDict:
     config.data.name = "mnist_sample"
     config.data.validation_fraction = 0.05
     config.model.conv_channels = 64
-    config.model.conv_kernel = 5
+    config.model.conv_kernel = 7
     config.model.conv_stride = 2
-    config.model.primary_kernel = 5
-    config.model.primary_types = 8
+    config.model.primary_types = 16
     config.model.decoder_widths = (128, 256)
     config.batch_size = 64
     config.learning_rate = 6e-3

@@ -11,9 +11,14 @@ import capsjax
 def test_the_public_names():
     assert set(capsjax.__all__) == {
         *("CapsNet", "CapsjaxError", "Capsules", "coupling_coefficients", "default_config"),
-        *("layers", "load", "margin_loss", "routing", "squash"),
+        *("layers", "load", "margin_loss", "routing", "squash", "spread_loss"),
+        *("attention_routing", "em_routing", "inverted_attention_routing", "self_routing"),
+        *("register_backbone", "register_routing"),
     }
-    assert set(capsjax.layers.__all__) == {"Decoder", "DenseCapsules", "PrimaryCapsules"}
+    assert set(capsjax.layers.__all__) == {
+        *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
+        *("Links", "RoutingRule"),
+    }
     assert all(getattr(capsjax, name) for name in capsjax.__all__)
 
 

@@ -9,11 +9,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from capsjax.cli import evaluate, export, predict, train
+from capsjax.cli import evaluate, export, predict, sweep, train
+from capsjax.cli.importing import import_module
 from capsjax.errors import CapsjaxError, Stopped
 
 # Each has add_arguments(parser) and run(arguments), and imports JAX only once it runs.
-COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "export": export}
+COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+    "export": export,
+    "sweep": sweep,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,16 +35,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         about = module.__doc__
-        module.add_arguments(
-            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument(
+            "--import",
+            dest="modules",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="first import this module or .py file, which registers a rule or a backbone",
         )
     arguments, rest = parser.parse_known_args(argv)
     try:
-        if arguments.command == "train":
+        if arguments.command in ("train", "sweep"):
             arguments.overrides = train.parse_overrides(rest)
         elif rest:
             parser.error(f"unrecognised arguments: {' '.join(rest)}")
         _prepare_process()
+        for name in arguments.modules:
+            import_module(name)
         COMMANDS[arguments.command].run(arguments)
     except Stopped as stop:
         print(f"{stop} The same command resumes.", file=sys.stderr)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capsjax.cli.tables import print_csv, print_table
+from capsjax.cli.tables import csv_text, print_table
 from capsjax.errors import warn
 
 UNLIKE = 0.25  # how far outside the training images' brightness an image must lie for a hint
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     digits = 6 if arguments.format == "csv" else 3
     rows = [[name, classes[np.argmax(x)], *(f"{s:.{digits}f}" for s in x)] for name, x in results]
     if arguments.format == "csv":
-        print_csv([["path", "class", *(f"score_{name}" for name in classes)], *rows])
+        print(csv_text([["path", "class", *(f"score_{name}" for name in classes)], *rows]), end="")
     else:
         print_table([["path", "class", *classes], *rows], left=2)
 

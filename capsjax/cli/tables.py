@@ -1,8 +1,8 @@
-"""Rows of results as aligned text or CSV."""
+"""Rows of results as aligned text, CSV or Markdown."""
 
 import csv
+import io
 import re
-import sys
 from collections.abc import Sequence
 
 Rows = Sequence[Sequence[str]]
@@ -19,8 +19,17 @@ def print_table(rows: Rows, left: int = 1) -> None:
         print("  ".join(cells).rstrip())
 
 
-def print_csv(rows: Rows) -> None:
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+def markdown_text(rows: Rows) -> str:
+    """The first row is the header."""
+    escaped = [[re.sub(r"([\\|<`*\[&])", r"\\\1", cell) for cell in row] for row in rows]
+    escaped.insert(1, ["---"] * len(rows[0]))
+    return "".join(f"| {' | '.join(row)} |\n" for row in escaped)
+
+
+def csv_text(rows: Rows) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()
 
 
 def _as_text(cell: str) -> str:

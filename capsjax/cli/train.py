@@ -46,7 +46,7 @@ def parse_overrides(words: list[str]) -> dict[str, str]:
 
 def run(arguments: argparse.Namespace) -> None:
     config = read_config(arguments.config, arguments.overrides)
-    _keep_freed_memory()
+    keep_freed_memory()
     _join_processes(arguments)
 
     from capsjax.training.trainer import train
@@ -63,7 +63,7 @@ def default_workdir(spec: str, overrides: dict[str, str]) -> Path:
     return Path("runs") / "-".join(filter(None, [file.stem, variant, re.sub(r"[/:]", "_", data)]))
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """XLA allocates its scratch anew in each step. glibc would hand that back to the system
     every time, and the page faults of getting it again take about a tenth of a step."""
     if platform.libc_ver()[0] == "glibc":

@@ -43,7 +43,11 @@ class Convolution(nn.Module):
         stem = None
         if isinstance(x, Deferred):
             stem, x = (x.kernel, x.bias, x.stride), x.images
-        self._check(x)
+        if x.ndim != 4:
+            raise CapsjaxError(
+                f"The input has shape {x.shape}. Pass (batch, height, width, channels)."
+            )
+        check_window(x.shape[1:3], self.kernel_size, self.padding)
         kernel, bias = self.weights(x.shape[-1] if stem is None else stem[1].size)
         fast, plain = (
             partial(path, stride=self.stride, padding=self.padding.upper(), stem=stem)
@@ -68,15 +72,12 @@ class Convolution(nn.Module):
         bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
         return kernel.astype(self.dtype), bias.astype(self.dtype)
 
-    def _check(self, x: Array) -> None:
-        if self.padding.upper() not in ("VALID", "SAME"):
-            raise CapsjaxError(f"padding is {self.padding!r}. Pass 'VALID' or 'SAME'.")
-        if x.ndim != 4:
-            raise CapsjaxError(
-                f"The input has shape {x.shape}. Pass (batch, height, width, channels)."
-            )
-        if self.padding.upper() == "VALID" and min(x.shape[1:3]) < self.kernel_size:
-            raise CapsjaxError(
-                f"The {x.shape[1]}x{x.shape[2]} input is too small: the smallest size is "
-                f"{self.kernel_size}x{self.kernel_size}. Lower kernel_size, or pass padding='SAME'."
-            )
+
+def check_window(sides: tuple[int, ...], kernel_size: int, padding: str) -> None:
+    if padding.upper() not in ("VALID", "SAME"):
+        raise CapsjaxError(f"padding is {padding!r}. Pass 'VALID' or 'SAME'.")
+    if padding.upper() == "VALID" and min(sides) < kernel_size:
+        raise CapsjaxError(
+            f"The {sides[0]}x{sides[1]} input is too small: the smallest size is "
+            f"{kernel_size}x{kernel_size}. Lower the kernel's size, or set padding to SAME."
+        )

@@ -16,8 +16,8 @@ class Decoder(nn.Module):
     """Zeroes all capsules but one, then applies ReLU layers and a sigmoid.
 
     Takes class capsules, or their poses (batch, classes, dim). It keeps the capsule of each
-    integer label, or without labels the longest. Labels of (batch,) give (batch, *image_shape);
-    labels of (batch, k) give (batch, k, *image_shape).
+    integer label, or without labels the most active. Labels of (batch,) give
+    (batch, *image_shape); labels of (batch, k) give (batch, k, *image_shape).
 
     Attributes:
       image_shape: (height, width, channels).
@@ -35,9 +35,9 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(self, capsules: Capsules | Array, labels: Array | None = None) -> Array:
-        poses = capsules.poses if isinstance(capsules, Capsules) else capsules
+        poses, scores = capsules if isinstance(capsules, Capsules) else (capsules, length(capsules))
         batch, classes, dim = poses.shape
-        labels = jnp.argmax(length(poses), -1) if labels is None else jnp.asarray(labels)
+        labels = jnp.argmax(scores, -1) if labels is None else jnp.asarray(labels)
         if not jnp.issubdtype(labels.dtype, jnp.integer) or labels.shape[:1] != (batch,):
             raise CapsjaxError(
                 f"Labels are {labels.dtype} of shape {labels.shape}. "

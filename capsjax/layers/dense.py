@@ -1,91 +1,50 @@
 """A capsule layer in which every child votes for every parent."""
 
-from functools import partial
-
 import flax.linen as nn
 import jax.numpy as jnp
-from flax.typing import Dtype, Initializer
+import numpy as np
 from jax import Array
 
 from capsjax.errors import CapsjaxError
-from capsjax.ops.blocked import cast_votes, route_blocked, route_plain
-from capsjax.ops.capsules import Capsules, length
-from capsjax.ops.dynamic import coupling_coefficients
-from capsjax.ops.paths import choose, nominal_batch
+from capsjax.layers.links import Links
+from capsjax.layers.routed import RoutedLayer
+from capsjax.ops.capsules import Capsules
 
 
-def vote_init(gain: float) -> Initializer:
-    """Normal W with which a parent's input is `gain` times as long as a child, before routing.
-
-    The squash squares short vectors and routing lengthens long ones. In a stack of four layers,
-    a gain of 0.6 fades to nothing, and one of 1.5 saturates; neither learns.
-    """
-
-    def init(key: Array, shape: tuple[int, ...], dtype: Dtype = jnp.float32) -> Array:
-        children, parents, _, dim = shape
-        return nn.initializers.normal(gain * parents / (children * dim) ** 0.5)(key, shape, dtype)
-
-    return init
-
-
-class DenseCapsules(nn.Module):
-    """One matrix for each (child, parent), then dynamic routing.
+class DenseCapsules(RoutedLayer):
+    """One matrix for each (child, parent), then routing: by default, dynamic.
 
     Takes `Capsules`, or bare poses (batch, ..., k). Gives `Capsules` with poses
-    (batch, num_capsules, dim), and their lengths as activations.
+    (batch, num_capsules, dim). `RoutedLayer` describes the other keyword arguments.
 
     Attributes:
       num_capsules, dim: how many parents, and the numbers in each.
-      num_iterations, leaky, stop_gradient: as in `capsjax.routing`.
-      use_bias: learns a routing bias, (num_capsules, dim).
-      fast: True for the fast path, False for the plain one, None for fast on a CPU only.
-      kernel_init: for W, (children, num_capsules, k, dim).
+      add_coordinates: for a grid of children. All positions share W, and each child's row and
+        column, scaled to [0, 1], are added to the first two numbers of its votes.
     """
 
     num_capsules: int = 10
     dim: int = 16
-    num_iterations: int = 3
-    leaky: bool = False
-    stop_gradient: bool = False
-    use_bias: bool = False
-    fast: bool | None = None
-    dtype: Dtype = jnp.float32
-    param_dtype: Dtype = jnp.float32
-    kernel_init: Initializer = vote_init(1.0)
-    bias_init: Initializer = nn.initializers.zeros
+    add_coordinates: bool = False
 
-    def __call__(self, children: Capsules | Array) -> Capsules:
-        poses, weights, bias = self.operands(children)
-        fast, plain = (
-            partial(
-                path,
-                num_iterations=self.num_iterations,
-                leaky=self.leaky,
-                stop_gradient=self.stop_gradient,
+    @nn.nowrap
+    def _links(self, children: Capsules) -> Links:
+        shape = children.poses.shape
+        if len(shape) < 3:
+            raise CapsjaxError(f"Poses have shape {shape}. Pass (batch, children, dim).")
+        poses, activations = children.flatten()
+        count = poses.shape[1]
+        coordinates = self._coordinates(shape) if self.add_coordinates else None
+        rows = shape[3] if self.add_coordinates else count
+        weights = self._weights(rows, self.num_capsules, shape[-1], self.dim, (rows / count) ** 0.5)
+        return Links(poses, activations, weights, count / self.num_capsules, coordinates)
+
+    @nn.nowrap
+    def _coordinates(self, shape: tuple[int, ...]) -> Array:
+        if len(shape) != 5 or self.dim < 2:
+            raise CapsjaxError(
+                f"Coordinates cannot be added from poses of shape {shape} to {self.dim} numbers. "
+                "Pass a grid (batch, rows, columns, types, k), and a dim of 2 or more."
             )
-            for path in (route_blocked, route_plain)
-        )
-        if nominal_batch(poses.shape[0]) <= poses.shape[-1]:  # the votes are no larger than W
-            parents = plain(poses, weights, bias)
-        else:
-            parents = choose(self.fast, fast, plain, poses, weights, bias)
-        return Capsules(parents, length(parents))
-
-    def votes_and_couplings(self, children: Capsules | Array) -> tuple[Array, Array]:
-        """(batch, children, parents, dim) and (batch, iterations, children, parents)."""
-        poses, weights, bias = self.operands(children)
-        votes = cast_votes(poses, weights)
-        return votes, coupling_coefficients(votes, self.num_iterations, bias=bias, leaky=self.leaky)
-
-    @nn.compact
-    def operands(self, children: Capsules | Array) -> tuple[Array, Array, Array]:
-        poses = children.poses if isinstance(children, Capsules) else children
-        if poses.ndim < 3:
-            raise CapsjaxError(f"Poses have shape {poses.shape}. Pass (batch, children, dim).")
-        poses = poses.reshape(poses.shape[0], -1, poses.shape[-1])
-        shape = (poses.shape[1], self.num_capsules, poses.shape[2], self.dim)
-        weights = self.param("weights", self.kernel_init, shape, self.param_dtype)
-        bias = jnp.zeros((self.num_capsules, self.dim), self.param_dtype)
-        if self.use_bias:
-            bias = self.param("bias", self.bias_init, bias.shape, self.param_dtype)
-        return poses.astype(self.dtype), weights.astype(self.dtype), bias
+        centres = (np.indices(shape[1:4])[:2].reshape(2, -1).T + 0.5) / shape[1:3]
+        return jnp.asarray(np.pad(centres, ((0, 0), (0, self.dim - 2))), jnp.float32)

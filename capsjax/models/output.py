@@ -14,6 +14,6 @@ class Output:
     capsules: Array | None = None  # (batch, classes, dim)
     lengths: Array | None = None  # (batch, classes)
     reconstructions: Array | None = None  # as the images, or (batch, k, ...) for k labels each
-    primary: Capsules | None = None  # poses (batch, rows, columns, types, dim)
+    primary: Capsules | None = None  # the classes' children: (batch, rows, columns, types, dim)
     votes: Array | None = None  # (batch, children, classes, dim)
     couplings: Array | None = None  # (batch, iterations, children, classes)

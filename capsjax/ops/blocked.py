@@ -22,8 +22,9 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
-from capsjax.ops.dynamic import check_iterations, couple, routing
+from capsjax.ops.dynamic import routing
 from capsjax.ops.paths import nominal_batch, varying_together
+from capsjax.ops.votes import check_iterations, couple
 
 BLOCK_FLOATS = 700_000  # in a block's largest array: enough to share between cores, and cached
 KEPT_FLOATS = 2**25  # the backward pass keeps couplings up to this size, and recomputes larger ones

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -44,3 +44,15 @@ def squash(x: ArrayLike, axis: int = -1) -> Array:
     """
     norm = length(x, axis, keepdims=True)
     return widen(x) * (norm / (1 + norm * norm))
+
+
+def exponential_squash(x: ArrayLike) -> Array:
+    """Efficient-CapsNet's squash, (1 - e^-|s|) · s / |s|, which leaves short vectors alone."""
+    norm = jnp.maximum(length(x, keepdims=True), 1e-10)
+    return widen(x) * (-jnp.expm1(-norm) / norm)
+
+
+def layer_norm(x: ArrayLike) -> Array:
+    """Each pose shifted and scaled to mean 0 and variance 1."""
+    centred = widen(x) - jnp.mean(widen(x), -1, keepdims=True)
+    return centred * lax.rsqrt(jnp.mean(jnp.square(centred), -1, keepdims=True) + 1e-5)

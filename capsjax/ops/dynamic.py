@@ -1,17 +1,24 @@
 """Routing by agreement: Procedure 1 of Sabour, Frosst and Hinton (2017)."""
 
-from collections.abc import Callable
-from numbers import Integral
-from typing import Any
+from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from capsjax.errors import CapsjaxError
-from capsjax.ops.capsules import squash, widen
+from capsjax.ops.capsules import squash
+from capsjax.ops.votes import (
+    Couplings,
+    Logits,
+    Softmax,
+    Votes,
+    check_iterations,
+    checked,
+    checked_votes,
+    couple,
+    each_example,
+)
 
 
 def routing(
@@ -39,10 +46,11 @@ def routing(
     [0.94 0.  ]
     """
     votes, bias = _checked(votes, num_iterations, bias)
+    softmax = partial(couple, leaky=leaky)
 
     def route(votes: Array) -> Array:
         def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            b, _c, v = _iteration(votes, carry[0], bias, leaky, stop_gradient)
+            b, _c, v = _iteration(votes, carry[0], bias, softmax, stop_gradient)
             return b, v
 
         b = jnp.zeros_like(votes[..., 0])  # line 2; zeros_like keeps shard_map's axes
@@ -52,18 +60,14 @@ def routing(
 
 
 def _iteration(
-    votes: Float[Array, "i j d"],
-    b: Float[Array, "i j"],
-    bias: Array,
-    leaky: bool,
-    stop_gradient: bool,
+    votes: Votes, b: Logits, bias: Array, softmax: Softmax, stop_gradient: bool
 ) -> tuple[Array, Array, Array]:
     """The body of Procedure 1 for one example, with the paper's line numbers."""
-    c = couple(b, axis=1, leaky=leaky)  # line 4
+    c = softmax(b)  # line 4: over the parents j
     c = lax.stop_gradient(c) if stop_gradient else c
-    s = jnp.einsum("ij,ijd->jd", c, votes) + bias  # line 5
+    s = jnp.einsum("...ij,...ijd->...jd", c, votes) + bias  # line 5
     v = squash(s)  # line 6
-    b = b + jnp.einsum("ijd,jd->ij", votes, v)  # line 7
+    b = b + jnp.einsum("...ijd,...jd->...ij", votes, v)  # line 7
     return b, c, v
 
 
@@ -80,50 +84,26 @@ def coupling_coefficients(
     (2, 3, 1152, 10)
     """
     votes, bias = _checked(votes, num_iterations, bias)
-
-    def record(votes: Array) -> Array:
-        def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            b, c, _v = _iteration(votes, carry[0], bias, leaky, False)
-            return b, carry[1].at[t].set(c)
-
-        b = jnp.zeros_like(votes[..., 0])
-        return lax.fori_loop(0, num_iterations, iterate, (b, jnp.stack([b] * num_iterations)))[1]
-
-    return each_example(record, votes.ndim - 3)(votes)
+    softmax = partial(couple, leaky=leaky)
+    route = partial(route_dynamic, bias=bias, num_iterations=num_iterations, softmax=softmax)
+    return each_example(route, votes.ndim - 3)(votes)[1]
 
 
-def couple(logits: Array, axis: int, leaky: bool) -> Array:
-    """Softmax over the parents along `axis`; if leaky, against one more logit of 0."""
-    if not leaky:
-        return jax.nn.softmax(logits, axis)
-    top = lax.stop_gradient(jnp.max(logits, axis, keepdims=True, initial=0))
-    weights = jnp.exp(logits - top)
-    return weights / (jnp.exp(-top) + jnp.sum(weights, axis, keepdims=True))
+def route_dynamic(
+    votes: Votes, bias: Array, num_iterations: int, softmax: Softmax, stop_gradient: bool = False
+) -> tuple[Array, Couplings]:
+    """Procedure 1 with a record of its couplings."""
 
+    def iterate(t: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        b, c, v = _iteration(votes, carry[0], bias, softmax, stop_gradient)
+        return b, v, carry[2].at[t].set(c)
 
-def each_example(function: Callable[..., Any], num_axes: int) -> Callable[..., Any]:
-    """`function` of one example, vmapped over `num_axes` leading axes."""
-    for _ in range(num_axes):
-        function = jax.vmap(function)
-    return function
-
-
-def check_iterations(num_iterations: int) -> None:
-    if not isinstance(num_iterations, Integral) or num_iterations < 1:
-        raise CapsjaxError(
-            f"num_iterations is {num_iterations}. Pass a Python integer of at least 1; "
-            "under jax.jit, list it in static_argnames."
-        )
+    b = jnp.zeros_like(votes[..., 0])
+    start = b, jnp.zeros_like(votes[..., 0, :, :]), jnp.stack([b] * num_iterations)
+    return lax.fori_loop(0, num_iterations, iterate, start)[1:]
 
 
 def _checked(votes: ArrayLike, num_iterations: int, bias: ArrayLike | None) -> tuple[Array, Array]:
     check_iterations(num_iterations)
-    votes = widen(votes)
-    if votes.ndim < 3:
-        raise CapsjaxError(f"Votes have shape {votes.shape}. Pass (..., children, parents, dim).")
-    bias = jnp.zeros(votes.shape[-2:], votes.dtype) if bias is None else jnp.asarray(bias)
-    if bias.shape != votes.shape[-2:]:
-        raise CapsjaxError(
-            f"The bias has shape {bias.shape}. Pass (parents, dim), here {votes.shape[-2:]}."
-        )
-    return votes, bias.astype(votes.dtype)
+    votes = checked_votes(votes)
+    return votes, checked("bias", bias, "parents, dim", votes.shape[-2:], votes.dtype)

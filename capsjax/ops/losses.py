@@ -53,6 +53,33 @@ def margin_loss(
     return jnp.sum(present * too_short + absent_weight * (1 - present) * too_long, axis=-1)
 
 
+def spread_loss(
+    activations: Float[ArrayLike, "*batch classes"], targets: ArrayLike, margin: ArrayLike = 0.9
+) -> Float[Array, "*batch"]:
+    """Asks that the true class's activation exceed each of the others by `margin`.
+
+    From Hinton, Sabour and Frosst (2018): Σ over wrong classes k of max(0, m - (a_true - a_k))².
+    Raise the margin from 0.2 to 0.9 over a run, as `optax.linear_schedule(0.2, 0.9, steps)` does.
+    Of multi-hot targets, the least active counts as the true class.
+
+    >>> print(f"{spread_loss(jnp.array([0.7, 0.3]), 0, margin=0.9):.2f}")
+    0.25
+    """
+    activations = widen(activations)
+    present = presence(targets, activations)
+    true = jnp.min(jnp.where(present > 0, activations, jnp.inf), -1, keepdims=True)
+    return jnp.sum((1 - present) * jnp.square(jax.nn.relu(margin - (true - activations))), -1)
+
+
+def cross_entropy(
+    scores: Float[Array, "*batch classes"], targets: ArrayLike
+) -> Float[Array, "*batch"]:
+    """-ln of the true class's share of the `scores`, which are probabilities or lengths."""
+    scores = widen(scores) + 1e-30
+    shares = jnp.log(scores) - jnp.log(jnp.sum(scores, -1, keepdims=True))
+    return -jnp.sum(presence(targets, scores) * shares, -1)
+
+
 def reconstruction_loss(
     reconstructions: Float[Array, "batch *pixels"], images: Float[Array, "batch *pixels"]
 ) -> Float[Array, " batch"]:

@@ -41,6 +41,12 @@ _UNIT = _number(lambda x: 0 <= x <= 1, "a number from 0 to 1")
 _SWITCH = Rule(lambda x: type(x) is bool, "true or false")
 _TEXT = Rule(lambda x: type(x) is str and x != "", "a name or a path")
 
+_LOSS_KEYS = {
+    "margin": "loss.m_plus loss.m_minus loss.absent_weight",
+    "spread": "loss.spread_start loss.spread_end",
+    "cross_entropy": "",
+}
+
 RULES = {
     key: rule
     for rule, keys in [
@@ -51,6 +57,8 @@ RULES = {
         (_COUNT, "model.primary_stride model.class_dim model.decoder_max_side"),
         (_whole(0), "seed data.split_seed augment.shift"),
         (_COUNTS, "model.stem_channels model.decoder_widths"),
+        (_COUNTS, "model.capsule_types model.cnn_channels model.cnn_widths"),
+        (_UNIT, "loss.spread_start loss.spread_end"),
         (_SIZE, "data.image_size"),
         (_POSITIVE, "num_epochs learning_rate schedule.decay_rate"),
         (_AMOUNT, "schedule.minimum augment.rotate loss.absent_weight loss.reconstruction_weight"),
@@ -59,10 +67,11 @@ RULES = {
         (_UNIT, "augment.brightness augment.contrast loss.m_plus loss.m_minus"),
         (_SWITCH, "data.balanced augment.flip model.leaky model.stop_gradient"),
         (_SWITCH, "model.routing_bias model.official_init model.fast"),
-        (_TEXT, "init_from data.name data.path"),
+        (_TEXT, "init_from data.name data.path model.routing model.backbone"),
         (_one_of("cosine", "exponential", "constant"), "schedule.name"),
         (_one_of("zero", "edge"), "augment.fill"),
-        (_one_of("dynamic"), "model.routing"),
+        (_one_of("capsnet", "matrix", "efficient", "cnn"), "model.name"),
+        (_one_of(*_LOSS_KEYS), "model.loss"),
         (_one_of("VALID", "SAME"), "model.padding"),
         (_one_of("float32", "bfloat16"), "model.dtype"),
     ]
@@ -89,11 +98,15 @@ def check_together(config: ConfigDict, overridden: Iterable[str] = ()) -> None:
 
 
 def _idle_keys(config: ConfigDict) -> dict[str, str]:
-    idle: dict[str, str] = {}
+    from capsjax.models.build import idle_model_keys, loss_name  # late, since it loads JAX
+
+    idle = idle_model_keys(config)
 
     def add(keys: str, reason: str) -> None:
         idle.update(dict.fromkeys(keys.split(), reason))
 
+    for name in _LOSS_KEYS.keys() - {loss_name(config)}:
+        add(_LOSS_KEYS[name], f"on the {loss_name(config)} loss")
     if config.loss.reconstruction_weight == 0:
         add("model.decoder_widths model.decoder_max_side", "when loss.reconstruction_weight is 0")
     if config.schedule.name != "cosine":

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from capsjax.data.batches import Sampler
 from capsjax.data.dataset import Dataset, Split
-from capsjax.errors import CapsjaxError, Stopped
+from capsjax.errors import Diverged, Stopped
 from capsjax.training.devices import local_batch
 from capsjax.training.evaluation import Evaluation
 from capsjax.training.folder import RunFolder
@@ -55,6 +55,7 @@ class Loop:
     started: float  # by time.monotonic, less the seconds of earlier launches
     logs: Logs  # only the lead has them
     validation: dict[str, float] = field(default_factory=dict)  # the latest
+    step_seconds: list[float] = field(default_factory=list)  # of this launch
 
     def run(self, state: State) -> State:
         config, labels = self.config, self.data.train.labels
@@ -66,10 +67,12 @@ class Loop:
         with _noting_signals() as signals, closing(progress):
             for step in range(first + 1, config.num_steps + 1):
                 # Signals and clocks differ between processes. The step makes them agree.
-                overdue = time.monotonic() - saved_at > SAVE_SECONDS
+                began = time.monotonic()
+                overdue = began - saved_at > SAVE_SECONDS
                 state, values = self.train_step(state, with_requests(batch, signals, overdue))
                 batch = local_batch(self.data.train, sampler.rows(step))  # while the device works
                 values = jax.device_get(values)
+                self.step_seconds.append(time.monotonic() - began)
                 stop, overdue = values.pop("requests").tolist()
                 if not np.isfinite(values["loss"]):
                     raise self._diverged("loss is", step)
@@ -115,10 +118,10 @@ class Loop:
         tree = {"state": arrays, "tally": jax.tree.map(np.asarray, vars(self.tally))}
         on_lead(lambda: self.folder.checkpoints.save(step, tree))
 
-    def _diverged(self, what: str, step: int) -> CapsjaxError:
+    def _diverged(self, what: str, step: int) -> Diverged:
         saved = on_lead(self.folder.checkpoints.steps)
         kept = f"The last good checkpoint, step {saved[-1]}, is kept. " if saved else ""
-        return CapsjaxError(
+        return Diverged(
             f"The {what} not finite at step {step}. {kept}"
             f"Lower --config.learning_rate{' and choose another --workdir' if saved else ''}."
         )

@@ -54,7 +54,7 @@ class Run:
         return self.scores(images, invert=invert).argmax(-1)
 
     def scores(self, images: Any, *, invert: bool = False) -> np.ndarray:
-        """(examples, classes). Capsule lengths lie in [0, 1) and need not sum to 1."""
+        """(examples, classes). They lie in [0, 1], and need not sum to 1."""
         return self._compute("scores", images, invert)
 
     def lengths(self, images: Any, *, invert: bool = False) -> np.ndarray:
@@ -66,7 +66,7 @@ class Run:
         return self._compute("capsules", images, invert)
 
     def reconstructions(self, images: Any, *, invert: bool = False) -> np.ndarray:
-        """From each image's longest capsule: (examples, *image_shape) in [0, 1]."""
+        """From each image's predicted class: (examples, *image_shape) in [0, 1]."""
         return self._compute("reconstructions", images, invert)
 
     def preprocess(self, images: Any, *, invert: bool = False) -> np.ndarray:
@@ -93,7 +93,8 @@ def _scaled(pixels: np.ndarray, invert: bool) -> np.ndarray:
 def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Array:
     value = getattr(model.apply(variables, images), field)
     if value is None:
-        raise CapsjaxError(f"This run's model gives no {field}. Train one with a decoder.")
+        needed = "a decoder" if field == "reconstructions" else "capsules"
+        raise CapsjaxError(f"This run's model gives no {field}. Train one with {needed}.")
     return value
 
 

@@ -12,7 +12,7 @@ import optax
 from jax import Array, lax
 
 from capsjax.data.augment import augment
-from capsjax.models.build import Objective
+from capsjax.models.objective import Objective
 
 Batch = dict[str, Any]  # uint8 "images", "labels", and "positions" in the global batch
 Values = dict[str, Array]
@@ -50,16 +50,20 @@ class Steps:
         """Gradients, updated collections and metrics, each a mean over the global batch."""
         collections = dict(state.variables)
         params = collections.pop("params")
-        batch = {"images": self._augmented(batch, state.step), "labels": batch["labels"]}
+        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
+        batch = {"images": self._augmented(keys, batch), "labels": batch["labels"], "keys": keys}
 
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
-            output, collections = self.model.apply(
-                {**collections, "params": params},
-                part["images"],
-                part["labels"],
-                train=True,
-                mutable=list(collections),
-            )
+            with nn.intercept_methods(self._batch_norm_across_devices):
+                output, collections = self.model.apply(
+                    {**collections, "params": params},
+                    part["images"],
+                    part["labels"],
+                    train=True,
+                    mutable=list(collections),
+                    rngs={"dropout": part["keys"][0]},
+                )
             values = jax.tree.map(jnp.mean, self._measure(output, part, state.step))
             return values["loss"], (collections, values)
 
@@ -91,9 +95,13 @@ class Steps:
             values["reconstructions"] = output.reconstructions
         return self._across(partial(lax.all_gather, tiled=True), values)
 
-    def _augmented(self, batch: Batch, step: Array) -> Array:
-        key = jax.random.fold_in(jax.random.key(self.seed), step)
-        keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
+    def _batch_norm_across_devices(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        """Names the device axis to every BatchNorm, so that no model has to know of devices."""
+        if self.axis_name and isinstance(context.module, nn.BatchNorm):
+            object.__setattr__(context.module, "axis_name", self.axis_name)
+        return call(*args, **kwargs)
+
+    def _augmented(self, keys: Array, batch: Batch) -> Array:
         images = batch["images"].astype(jnp.float32) / 255
         return jax.vmap(lambda key, x: augment(key, x, **self.augmentation))(keys, images)
 

@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
 from capsjax.errors import CapsjaxError, listing
-from capsjax.models.build import build_model, build_objective
+from capsjax.models.build import build_model
+from capsjax.models.objective import build_objective
 from capsjax.training import devices, resuming
 from capsjax.training.config import flatten
 from capsjax.training.evaluation import evaluate, majority_baseline, warn_if_one_class
@@ -79,10 +80,14 @@ def build_steps(config: ConfigDict, num_classes: int) -> Steps:
     )
 
 
+def _parameters(state: State) -> int:
+    return sum(x.size for x in jax.tree.leaves(state.variables["params"]))
+
+
 def _introduce(config: ConfigDict, data: Dataset, shapes: State, folder: RunFolder) -> None:
     train, validation, test = (len(x.labels) for x in (data.train, data.validation, data.test))
     counts = zip(data.class_names, np.bincount(data.train.labels), strict=True)
-    parameters = sum(x.size for x in jax.tree.leaves(shapes.variables["params"]))
+    parameters = _parameters(shapes)
     cut = f" ({' and '.join(data.held_out)} cut with split seed {config.data.split_seed})"
     evenly = ", classes drawn evenly" if config.data.balanced else ""
     say(
@@ -114,7 +119,7 @@ def _launch(
     started = time.monotonic()
     state, tally = _starting_point(config, data, steps, shapes, folder)
     first = int(state.step)
-    train_step = _compile(steps, state, data, config.batch_size)
+    train_step, step_bytes = _compile(steps, state, data, config.batch_size)
     score = partial(
         evaluate,
         devices.parallel(steps.evaluate),
@@ -143,6 +148,9 @@ def _launch(
         "devices": jax.device_count(),
         "resumed_from_step": first,
         "train_seconds": tally.seconds,
+        "parameters": _parameters(shapes),
+        "step_seconds": float(np.median(loop.step_seconds)) if loop.step_seconds else None,
+        "step_bytes": step_bytes,
     }
     on_lead(lambda: folder.write("summary.json", summary))
     return summary
@@ -162,7 +170,8 @@ def _starting_point(
             tally = Tally(**jax.tree.map(lambda x: x.item(), tree["tally"]))
             return
         init = jax.jit(partial(steps.init, data.preprocessing.shape)).lower()
-        state = init.compile({"xla_backend_optimization_level": 1})()  # it runs only once
+        hastily: Any = {"xla_backend_optimization_level": 1}  # it runs only once
+        state = init.compile(hastily)()
         if config.init_from:
             state = resuming.borrow_weights(state, RunFolder(config.init_from))
 
@@ -170,13 +179,17 @@ def _starting_point(
     return devices.place(from_lead(state)), tally
 
 
-def _compile(steps: Steps, state: State, data: Dataset, batch_size: int) -> Any:
+def _compile(steps: Steps, state: State, data: Dataset, batch_size: int) -> tuple[Any, int | None]:
+    """The training step, and the bytes that it needs on each device, if XLA can tell."""
     batch = with_requests(devices.local_batch(data.train, np.zeros(batch_size, int)), [], False)
     step = devices.parallel(steps.train, donate=True)
-    if memory := step.lower(state, batch).compile().memory_analysis():
-        devices.require_device_memory(
-            memory.temp_size_in_bytes + memory.argument_size_in_bytes,
-            f"A step of {batch_size} images",
-            "Lower --config.batch_size, or raise --config.accumulate_steps.",
-        )
-    return step
+    memory = step.lower(state, batch).compile().memory_analysis()
+    if not memory:
+        return step, None
+    needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
+    devices.require_device_memory(
+        needed,
+        f"A step of {batch_size} images",
+        "Lower --config.batch_size, or raise --config.accumulate_steps.",
+    )
+    return step, needed

@@ -30,3 +30,8 @@ def test_targets_of_another_shape_are_refused():
 def test_reconstruction_error_is_a_sum_over_pixels_not_a_mean():
     error = reconstruction_loss(np.full((2, 28, 28, 1), 0.5), np.zeros((2, 28, 28, 1)))
     np.testing.assert_allclose(error, [784 / 4] * 2)
+
+
+def test_spread_loss_sums_over_the_wrong_classes():
+    loss = capsjax.spread_loss(LENGTHS, np.array([0, 0]), margin=0.6)
+    np.testing.assert_allclose(loss, [0, 0.7**2 + 0.1**2], atol=1e-6)

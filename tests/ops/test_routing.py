@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import loops
 import numpy as np
 import pytest
 from jax.test_util import check_grads
@@ -9,20 +10,8 @@ import capsjax
 
 
 def procedure_1(votes, iterations, bias=0.0, leaky=False):
-    """One example, in float64, one capsule at a time. Returns v and each iteration's c."""
-    votes = votes.astype(np.float64)
-    children, parents, dim = votes.shape
-    bias = np.broadcast_to(bias, (parents, dim))
-    b, v, history = np.zeros((children, parents)), np.zeros((parents, dim)), []
-    for _ in range(iterations):
-        c = np.array([np.exp(row) / (np.exp(row).sum() + leaky) for row in b])
-        for j in range(parents):
-            s = sum(c[i, j] * votes[i, j] for i in range(children)) + bias[j]
-            v[j] = (s @ s) / (1 + s @ s) * s / np.sqrt(s @ s)
-            for i in range(children):
-                b[i, j] += votes[i, j] @ v[j]
-        history.append(c)
-    return v, np.array(history)
+    everywhere = np.ones(votes.shape[:2], bool)
+    return loops.dynamic(votes.astype(np.float64), everywhere, iterations, bias, leaky)[::2]
 
 
 @pytest.mark.parametrize("iterations", [1, 2, 3, 5])

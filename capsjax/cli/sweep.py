@@ -1,0 +1,76 @@
+"""Trains variants of a config over several seeds, and ranks them on validation."""
+
+import argparse
+import itertools
+import shlex
+from pathlib import Path
+
+from capsjax.cli.tables import csv_text, markdown_text
+from capsjax.cli.train import default_workdir, keep_freed_memory
+from capsjax.errors import CapsjaxError
+
+Settings = dict[str, str]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "--config.KEY=VALUE applies to every run. Inside VALUES, write a list as 32x64."
+    parser.add_argument("--config", required=True, help="as for train")
+    parser.add_argument("--workdir", type=Path, help="default: runs/NAME[-VARIANT][-DATA]-sweep")
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=VALUES",
+        help="a variant for each comma-separated value; several of these make a grid",
+    )
+    parser.add_argument(
+        "--variant",
+        action="append",
+        default=[],
+        metavar="'KEY=VALUE ...'",
+        help="one more variant, outside the grid",
+    )
+    parser.add_argument(
+        "--tune",
+        action="append",
+        default=[],
+        metavar="KEY=VALUES",
+        help="each variant tries these on its first seed, and keeps the best on validation",
+    )
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many; default: 3")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.seeds < 1:
+        raise CapsjaxError(f"--seeds is {arguments.seeds}. It must be 1 or more.")
+    variants = _grid(arguments.vary) if arguments.vary or not arguments.variant else []
+    variants += [dict(map(_pair, shlex.split(text))) for text in arguments.variant]
+    keep_freed_memory()
+
+    from capsjax.training.sweep import Sweep, figures_table, readable_table
+
+    default = f"{default_workdir(arguments.config, arguments.overrides)}-sweep"
+    folder = Path(arguments.workdir or default).expanduser()
+    sweep = Sweep(arguments.config, arguments.overrides, folder, arguments.seeds)
+    rows = sweep.run(variants, _grid(arguments.tune))
+    table = markdown_text(readable_table(rows))
+    (folder / "results.md").write_text(table, encoding="utf-8")
+    (folder / "results.csv").write_text(csv_text(figures_table(rows)), encoding="utf-8")
+    print(f"\n{table}\nWrote results.md and results.csv in {folder}.")
+    if not any(row.summaries for row in rows):
+        raise CapsjaxError("Every variant diverged. Lower the learning rate.")
+
+
+def _grid(axes: list[str]) -> list[Settings]:
+    pairs = [_pair(axis) for axis in axes]
+    if len(dict(pairs)) < len(pairs):
+        raise CapsjaxError("A key is given twice. List all its values at once, as KEY=A,B,C.")
+    choices = [[(key, value.strip()) for value in values.split(",")] for key, values in pairs]
+    return [dict(choice) for choice in itertools.product(*choices)]
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not key or not value:
+        raise CapsjaxError(f"Cannot read {text!r}. Write KEY=VALUE, such as model.routing=em.")
+    return key.removeprefix("config."), value

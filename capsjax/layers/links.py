@@ -1,0 +1,102 @@
+"""The protocol between a capsule layer and its routing rule."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from flax.typing import Dtype, Initializer
+from jax import Array
+
+from capsjax.ops.blocked import cast_votes
+from capsjax.ops.capsules import Capsules, widen
+from capsjax.ops.votes import couple
+from capsjax.ops.windows import Windows
+
+
+@dataclass(frozen=True)
+class Links:
+    """The children that a rule has to route, and how they connect to the parents.
+
+    `...` is (batch,) in a dense layer and (batch, rows, columns) in a convolutional one. A rule
+    that keeps to `...` and to `softmax` works in both.
+
+    Attributes:
+      poses: the children's, (..., children, k).
+      activations: the children's, (..., children).
+      weights: W, (children, parents, k, dim). If positions share it, it has one row for each
+        type of child. If poses are n x n matrices, it ends in (n, n).
+      children_per_parent: all of the layer's children over all of its parents.
+      coordinates: any addition to each child's votes, (children, dim).
+      windows: of a convolutional layer.
+      inspect: whether the caller wants the couplings.
+    """
+
+    poses: Array
+    activations: Array
+    weights: Array
+    children_per_parent: float
+    coordinates: Array | None = None
+    windows: Windows | None = None
+    inspect: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(children, parents, dim)."""
+        _, parents, k, dim = self.weights.shape
+        return self.poses.shape[-2], parents, self.poses.shape[-1] // k * dim
+
+    def votes(self) -> Array:
+        """û_ij = u_i W_ij, as (..., children, parents, dim) in at least float32."""
+        w, k = self.weights, self.poses.shape[-1]
+        if k != w.shape[2]:  # one block-diagonal product costs less than transposing the matrices
+            w = jnp.kron(jnp.eye(w.shape[2], dtype=w.dtype)[None, None], w)
+        votes = cast_votes(self.poses.reshape(-1, len(w), k).astype(w.dtype), w)
+        votes = widen(votes).reshape(*self.poses.shape[:-2], *self.shape)
+        if self.coordinates is None:
+            return votes
+        return votes + jnp.broadcast_to(self.coordinates[:, None], votes.shape)
+
+    def softmax(self, logits: Array, leaky: bool = False) -> Array:
+        """Couplings from logits (..., children, parents), over all parents that a child reaches."""
+        return self.windows.softmax(logits, leaky) if self.windows else couple(logits, -1, leaky)
+
+
+def vote_init(gain: float) -> Initializer:
+    """Normal W with which a parent's input is `gain` times as long as a child, before routing.
+
+    The squash squares short vectors and routing lengthens long ones. In a stack of four layers,
+    a gain of 0.6 fades to nothing, and one of 1.5 saturates; neither learns.
+    """
+
+    def init(key: Array, shape: tuple[int, ...], dtype: Dtype = jnp.float32) -> Array:
+        children, parents, _, dim = shape
+        return nn.initializers.normal(gain * parents / math.sqrt(children * dim))(key, shape, dtype)
+
+    return init
+
+
+class RoutingRule(nn.Module):
+    """Turns `Links` into parents. Subclass it, and name it with `capsjax.register_routing`.
+
+    `__call__` returns `Capsules` with poses (..., parents, dim) and activations (..., parents) in
+    [0, 1]. The last layer's activations are the class scores. To let users inspect the couplings,
+    return the pair (capsules, couplings), the latter as (iterations, ..., children, parents).
+
+    A rule may have parameters and submodules. If it declares a field `num_iterations`, `leaky`,
+    `stop_gradient` or `param_dtype`, the layer passes its own value.
+
+    Attributes:
+      loss: what suits the activations: "margin", "spread" or "cross_entropy".
+    """
+
+    loss: ClassVar[str] = "margin"
+
+    @staticmethod
+    def kernel_init(gain: float) -> Initializer:
+        """For W. This one suits a rule that sums its votes."""
+        return vote_init(gain)
+
+    def __call__(self, links: Links) -> Capsules | tuple[Capsules, Array]:
+        raise NotImplementedError("A routing rule must define __call__(self, links).")

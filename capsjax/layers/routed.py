@@ -1,0 +1,112 @@
+"""What dense and convolutional capsule layers share: W, and the call to a routing rule."""
+
+import dataclasses
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from flax.typing import Dtype, Initializer
+from jax import Array
+
+from capsjax.errors import CapsjaxError
+from capsjax.layers.links import Links, RoutingRule
+from capsjax.layers.rules import ROUTING_RULES, Uniform
+from capsjax.ops.capsules import Capsules, length
+from capsjax.ops.votes import check_iterations
+
+SWITCHES = ("leaky", "stop_gradient", "use_bias")
+OPTIONS = (*SWITCHES, "num_iterations", "fast", "param_dtype", "bias_init")
+
+
+def fields_of(cls: type) -> set[str]:
+    return {field.name for field in dataclasses.fields(cls)}
+
+
+def as_capsules(children: Capsules | Array) -> Capsules:
+    """Bare poses get their lengths, up to 1, as activations."""
+    if isinstance(children, Capsules):
+        return children
+    return Capsules(jnp.asarray(children), jnp.minimum(length(children), 1))
+
+
+class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
+    """The keyword arguments of `DenseCapsules` and `ConvCapsules`.
+
+    Attributes:
+      routing: a rule's name, or its class.
+      num_iterations: for a rule that iterates.
+      leaky, stop_gradient: as in `capsjax.routing`, for dynamic routing.
+      use_bias: learns a bias for each parent, for dynamic and uniform routing.
+      matrix: reads each pose as an n x n matrix, so that a W has n² numbers and not n⁴.
+      fast: True for the fast path, False for the plain one, None for fast on a CPU only.
+      gain: scales the initial W of a rule that sums its votes.
+      kernel_init: for W, in place of the rule's choice.
+    """
+
+    routing: str | type[RoutingRule] = "dynamic"
+    num_iterations: int = 3
+    leaky: bool = False
+    stop_gradient: bool = False
+    use_bias: bool = False
+    matrix: bool = False
+    fast: bool | None = None
+    dtype: Dtype = jnp.float32
+    param_dtype: Dtype = jnp.float32
+    gain: float = 1.0
+    kernel_init: Initializer | None = None
+    bias_init: Initializer = nn.initializers.zeros
+
+    def __call__(self, children: Capsules | Array) -> Capsules:
+        return self._route(children, False)[0]
+
+    def inspect(self, children: Capsules | Array) -> tuple[Capsules, Array, Array | None]:
+        """The parents, the votes (batch, ..., children, parents, dim), and the couplings
+        (batch, iterations, ..., children, parents) if the rule gives them."""
+        parents, links, couplings = self._route(children, True)
+        return parents, links.votes(), None if couplings is None else couplings.swapaxes(0, 1)
+
+    @nn.compact
+    def _route(
+        self, children: Capsules | Array, inspect: bool
+    ) -> tuple[Capsules, Links, Array | None]:
+        check_iterations(self.num_iterations)
+        links = dataclasses.replace(self._links(as_capsules(children)), inspect=inspect)
+        result = self._rule()(links)
+        paired = isinstance(result, tuple) and not isinstance(result, Capsules)
+        parents, couplings = result if paired else (result, None)
+        shape = (*links.poses.shape[:-2], *links.shape[1:])
+        if not isinstance(parents, Capsules) or [x.shape for x in parents] != [shape, shape[:-1]]:
+            raise CapsjaxError(
+                f"The routing rule {self.routing} must return capsjax.Capsules(poses, activations),"
+                f" here of shapes {shape} and {shape[:-1]}."
+            )
+        return parents, links, couplings
+
+    @nn.nowrap
+    def _links(self, children: Capsules) -> Links:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def _rule(self) -> RoutingRule:
+        cls = ROUTING_RULES.find(self.routing)
+        for name in SWITCHES:
+            if getattr(self, name) and name not in fields_of(cls):
+                raise CapsjaxError(f"{name} has no effect on {self.routing} routing. Leave it out.")
+        options = {name: getattr(self, name) for name in OPTIONS if name in fields_of(cls)}
+        rule = cls(**options, name="rule")
+        if isinstance(rule, Uniform):  # checkpoints keep the routing bias beside the weights
+            nn.share_scope(self, rule)
+        return rule
+
+    @nn.nowrap
+    def _weights(self, children: int, parents: int, k: int, dim: int, gain: float) -> Array:
+        if self.matrix:
+            if k != dim or math.isqrt(dim) ** 2 != dim:
+                raise CapsjaxError(
+                    f"Matrix poses cannot go from {k} numbers to {dim}. "
+                    "Give children and parents the same square size, such as 16."
+                )
+            k = dim = math.isqrt(dim)
+        init = self.kernel_init or ROUTING_RULES.find(self.routing).kernel_init(gain * self.gain)
+        weights = self.param("weights", init, (children, parents, k, dim), self.param_dtype)
+        return weights.astype(self.dtype)

@@ -1,0 +1,136 @@
+"""What the models share: checks of the images, a stem for large ones, and a capsule model's end."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from flax.typing import Dtype
+from jax import Array
+
+from capsjax.errors import CapsjaxError
+from capsjax.layers import Decoder, DenseCapsules, RoutingRule
+from capsjax.layers.convolution import Convolution
+from capsjax.models.output import Output
+from capsjax.ops.capsules import Capsules, length
+
+
+class ImageModel(nn.Module):
+    """Attributes:
+    num_classes: how many scores.
+    stem_channels: for large images, one 3x3 stride-2 convolution each, ahead of all else.
+    fast: True for the fast path, False for the plain one, None for fast on a CPU only.
+      Both use the same parameters. Only the plain path has forward-mode derivatives.
+    dtype: of the computation. Squash and softmax stay in float32.
+    """
+
+    num_classes: int = 10
+    stem_channels: tuple[int, ...] = ()
+    fast: bool | None = None
+    dtype: Dtype = jnp.float32
+    param_dtype: Dtype = jnp.float32
+
+    @property
+    def _shared(self) -> dict[str, Any]:
+        return {"fast": self.fast, "dtype": self.dtype, "param_dtype": self.param_dtype}
+
+    @nn.nowrap
+    def _stem(self, images: Array, smallest: int = 1) -> Array:
+        """`smallest` is the least side that the layers after the stem can take."""
+        if images.ndim != 4:
+            raise CapsjaxError(
+                f"Images have shape {images.shape}. Pass (batch, height, width, channels)."
+            )
+        if not jnp.issubdtype(images.dtype, jnp.floating):
+            raise CapsjaxError(f"Images are {images.dtype}. Pass floats in [0, 1]: images / 255.")
+        smallest = (smallest - 1) * 2 ** len(self.stem_channels) + 1
+        if min(images.shape[1:3]) < smallest:
+            raise CapsjaxError(
+                f"Images of {images.shape[1]}x{images.shape[2]} are too small for this network: "
+                f"the smallest size is {smallest}x{smallest}. Enlarge them, or set padding to "
+                "SAME. (Images are batch, height, width, channels.)"
+            )
+        x = jnp.asarray(images)
+        for index, channels in enumerate(self.stem_channels):
+            x = nn.relu(self._convolution(f"stem_{index}", channels, 3, 2, "SAME")(x))
+        return x
+
+    @nn.nowrap
+    def _convolution(
+        self, name: str, features: int, size: int, stride: int, padding: str
+    ) -> Convolution:
+        """For a ReLU to follow."""
+        init = nn.initializers.he_normal()
+        return Convolution(
+            features, size, stride, padding, kernel_init=init, name=name, **self._shared
+        )
+
+
+class CapsuleModel(ImageModel):
+    """Attributes:
+    routing: a rule's name, or its class.
+    num_iterations, leaky, stop_gradient: as in `capsjax.routing`, for the rules that have them.
+    routing_bias: learns a bias for each parent, in dynamic or uniform routing.
+    padding: of the convolutions, "VALID" or "SAME".
+    class_dim: numbers in a class capsule.
+    decoder: whether to reconstruct the images.
+    decoder_widths, decoder_max_side: as in `Decoder`.
+    """
+
+    routing: str | type[RoutingRule] = "dynamic"
+    num_iterations: int = 3
+    leaky: bool = False
+    stop_gradient: bool = False
+    routing_bias: bool = False
+    padding: str = "VALID"
+    class_dim: int = 16
+    decoder: bool = True
+    decoder_widths: tuple[int, ...] = (512, 1024)
+    decoder_max_side: int | None = None
+
+    @property
+    def _routed(self) -> dict[str, Any]:
+        """The arguments of every routed layer."""
+        names = ("routing", "num_iterations", "leaky", "stop_gradient")
+        options = {name: getattr(self, name) for name in names}
+        return {**options, "use_bias": self.routing_bias, **self._shared}
+
+    @nn.nowrap
+    def _smallest(self, *windows: tuple[int, int]) -> int:
+        """The least side from which these (kernel, stride) windows leave one position."""
+        side = 1
+        for kernel, stride in reversed(windows):
+            side = (side - 1) * stride + kernel
+        return side if self.padding.upper() == "VALID" else 1
+
+    @nn.nowrap
+    def _class_layer(self, **options: Any) -> DenseCapsules:
+        # A last layer starts quiet. W must not grow with the classes, or Adam cannot move it.
+        gain = 1.8 / self.num_classes**0.5
+        return DenseCapsules(
+            self.num_classes, self.class_dim, gain=gain, name="classes", **self._routed, **options
+        )
+
+    @nn.nowrap
+    def _output(
+        self,
+        layer: DenseCapsules,
+        children: Capsules,
+        images: Array,
+        labels: Array | None,
+        internals: bool,
+        **decoder_options: Any,
+    ) -> Output:
+        (poses, scores), *inner = layer.inspect(children) if internals else (layer(children),)
+        reconstructions = None
+        if self.decoder:
+            reconstructions = Decoder(
+                images.shape[1:],
+                self.decoder_widths,
+                self.decoder_max_side,
+                self.dtype,
+                self.param_dtype,
+                name="decoder",
+                **decoder_options,
+            )(Capsules(poses, scores), labels)
+        primary = children if internals else None
+        return Output(scores, poses, length(poses), reconstructions, primary, *inner)

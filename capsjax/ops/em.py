@@ -1,0 +1,112 @@
+"""EM routing, from "Matrix Capsules with EM Routing" (Hinton, Sabour and Frosst 2018)."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from capsjax.errors import CapsjaxError
+from capsjax.ops.capsules import Capsules
+from capsjax.ops.votes import (
+    Couplings,
+    Softmax,
+    Votes,
+    check_iterations,
+    checked,
+    checked_votes,
+    couple,
+    each_example,
+)
+
+VARIANCE_FLOOR = 1e-4
+LEAST_MASS = 1e-8  # a parent that gets less than this has its pose shrunk toward 0
+
+
+def em_routing(
+    votes: Float[ArrayLike, "*batch children parents dim"],
+    activations: Float[ArrayLike, "*batch children"],
+    beta_u: ArrayLike,
+    beta_a: ArrayLike,
+    num_iterations: int = 3,
+    *,
+    cost_scale: float = 1.0,
+    variance_floor: float = VARIANCE_FLOOR,
+    return_couplings: bool = False,
+) -> Any:
+    """Fits one Gaussian for each parent to its votes. A tight cluster makes an active parent.
+
+    Args:
+      votes: each child's prediction of each parent's pose, flattened.
+      activations: the children's, in [0, 1].
+      beta_u: (parents,), the cost of describing one number of one vote.
+      beta_a: (parents,), the cost that a parent may run up before its activation falls below ½.
+      num_iterations: M steps, with an E step between each two.
+      cost_scale: multiplies the cost. The layers pass 100 / (the mean children per parent).
+      variance_floor: added to each variance, which is 0 for a parent with one child.
+      return_couplings: also returns R, (..., num_iterations, children, parents).
+
+    Returns:
+      `Capsules`: the Gaussians' means (..., parents, dim), and activations (..., parents).
+
+    >>> votes = jnp.array([[[1.0], [3.0]], [[1.0], [-3.0]]])  # they agree on parent 0 only
+    >>> parents = em_routing(votes, jnp.ones(2), beta_u=0.0, beta_a=0.0)
+    >>> print(parents.activations.argmax(), parents.poses[0])
+    0 [1.]
+    """
+    check_iterations(num_iterations)
+    votes = checked_votes(votes)
+    if isinstance(variance_floor, int | float) and not variance_floor > 0:
+        raise CapsjaxError(f"variance_floor is {variance_floor}. Pass a number above 0.")
+    route = partial(
+        route_em,
+        beta_u=checked("beta_u", beta_u, "parents,", votes.shape[-2:-1], votes.dtype),
+        beta_a=checked("beta_a", beta_a, "parents,", votes.shape[-2:-1], votes.dtype),
+        num_iterations=num_iterations,
+        cost_scale=cost_scale,
+        variance_floor=variance_floor,
+    )
+    a = checked("activations array", activations, "..., children", votes.shape[:-2], votes.dtype)
+    result = each_example(route, votes.ndim - 3)(votes, a)
+    return result if return_couplings else result[0]
+
+
+def route_em(
+    votes: Votes,
+    activations: Float[Array, "*positions i"],
+    beta_u: Float[Array, " j"],
+    beta_a: Float[Array, " j"],
+    num_iterations: int,
+    cost_scale: float,
+    variance_floor: float,
+    softmax: Softmax = couple,
+) -> tuple[Capsules, Couplings]:
+    def m_step(t: Any, r: Array) -> tuple[Array, Array, Array]:
+        w = r * activations[..., None]
+        mass = jnp.sum(w, -2)
+        share = (w / jnp.maximum(mass, LEAST_MASS)[..., None, :])[..., None]
+        mean = jnp.sum(share * votes, -3)
+        variance = jnp.sum(share * jnp.square(votes - mean[..., None, :, :]), -3) + variance_floor
+        cost = cost_scale * mass * jnp.sum(beta_u[:, None] + 0.5 * jnp.log(variance), -1)
+        inverse_temperature = 0.01 * (1 - 0.95 ** (t + 1))
+        return mean, variance, inverse_temperature * (beta_a - cost)
+
+    def e_step(mean: Array, variance: Array, logit: Array) -> Array:
+        # ln(a_j N(û_ij)) up to a constant. Scaling first keeps large votes from overflowing.
+        z = (votes - mean[..., None, :, :]) * lax.rsqrt(variance)[..., None, :, :]
+        height = jax.nn.log_sigmoid(logit) - 0.5 * jnp.sum(jnp.log(variance), -1)
+        return softmax(height[..., None, :] - 0.5 * jnp.sum(jnp.square(z), -1))
+
+    def iterate(t: Any, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        r = e_step(*m_step(t, carry[0]))
+        return r, carry[1].at[t + 1].set(r)
+
+    r = softmax(jnp.zeros_like(votes[..., 0]))
+    r, couplings = lax.fori_loop(
+        0, num_iterations - 1, iterate, (r, jnp.stack([r] * num_iterations))
+    )
+    mean, _, logit = m_step(num_iterations - 1, r)
+    return Capsules(mean, jax.nn.sigmoid(logit)), couplings

@@ -1,0 +1,63 @@
+"""Inverted dot-product attention (Tsai, Srivastava, Goh and Salakhutdinov 2020)."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from capsjax.ops.capsules import layer_norm
+from capsjax.ops.votes import (
+    Couplings,
+    Softmax,
+    Votes,
+    agreement,
+    check_iterations,
+    checked_votes,
+    couple,
+    each_example,
+    weighted_sum,
+)
+
+
+def inverted_attention_routing(
+    votes: Float[ArrayLike, "*batch children parents dim"],
+    num_iterations: int = 2,
+    *,
+    return_couplings: bool = False,
+) -> Any:
+    """Parents compete for each child's attention, and a LayerNorm takes the squash's place.
+
+    From equal couplings, p_j = LayerNorm(Σ_i c_ij û_ij). Each later pass replaces c_i with the
+    softmax over parents of p_j · û_ij / √dim.
+
+    Args:
+      votes: û, each child's prediction of each parent's pose.
+      num_iterations: passes, the first included.
+      return_couplings: also returns c, (..., num_iterations, children, parents).
+
+    Returns:
+      The parents' poses, (..., parents, dim), each with mean 0 and variance 1.
+
+    >>> print(inverted_attention_routing(jnp.array([[[1.0, 5.0]]])).round(2))
+    [[-1.  1.]]
+    """
+    check_iterations(num_iterations)
+    votes = checked_votes(votes)
+    route = partial(route_inverted_attention, num_iterations=num_iterations)
+    result = each_example(route, votes.ndim - 3)(votes)
+    return result if return_couplings else result[0]
+
+
+def route_inverted_attention(
+    votes: Votes, num_iterations: int, softmax: Softmax = couple
+) -> tuple[Array, Couplings]:
+    def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        c = softmax(agreement(votes, carry[0]) / votes.shape[-1] ** 0.5)
+        return layer_norm(weighted_sum(c, votes)), carry[1].at[t].set(c)
+
+    c = softmax(jnp.zeros_like(votes[..., 0]))
+    start = layer_norm(weighted_sum(c, votes)), jnp.stack([c] * num_iterations)
+    return lax.fori_loop(1, num_iterations, iterate, start)

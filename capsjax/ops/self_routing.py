@@ -1,0 +1,69 @@
+"""Self-routing (Hahn, Pyeon and Kim 2019)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from capsjax.ops.capsules import Capsules
+from capsjax.ops.votes import (
+    Couplings,
+    Logits,
+    Softmax,
+    Votes,
+    checked,
+    checked_votes,
+    couple,
+    each_example,
+    weighted_sum,
+)
+
+LEAST_MASS = 1e-8  # a parent that gets less than this has its pose shrunk toward 0
+
+
+def self_routing(
+    votes: Float[ArrayLike, "*batch children parents dim"],
+    activations: Float[ArrayLike, "*batch children"],
+    gate_logits: Float[ArrayLike, "*batch children parents"],
+    *,
+    return_couplings: bool = False,
+) -> Any:
+    """Each child picks its parents by a gate of its own, with no regard to agreement.
+
+    With c_i the softmax over parents of the gate's logits, a_j = Σ_i c_ij a_i / Σ_i a_i, and
+    the parent's pose is the mean of its votes, weighted by c_ij a_i.
+
+    Args:
+      votes: û, each child's prediction of each parent's pose.
+      activations: a, the children's.
+      gate_logits: in the paper, a learned affine function of each child's pose.
+      return_couplings: also returns c, (..., 1, children, parents).
+
+    Returns:
+      `Capsules`: poses (..., parents, dim), and activations (..., parents) that sum to 1.
+
+    >>> gates = jnp.array([[9.0, -9.0], [-9.0, 9.0]])
+    >>> print(self_routing(jnp.ones((2, 2, 4)), jnp.array([0.3, 0.1]), gates).activations.round(2))
+    [0.75 0.25]
+    """
+    votes = checked_votes(votes)
+    a = checked("activations array", activations, "..., children", votes.shape[:-2], votes.dtype)
+    gates = checked("gate", gate_logits, "..., children, parents", votes.shape[:-1], votes.dtype)
+    result = each_example(route_self, votes.ndim - 3)(votes, a, gates)
+    return result if return_couplings else result[0]
+
+
+def route_self(
+    votes: Votes,
+    activations: Float[Array, "*positions i"],
+    gates: Logits,
+    softmax: Softmax = couple,
+) -> tuple[Capsules, Couplings]:
+    c = softmax(gates)
+    w = c * activations[..., None]
+    mass = jnp.sum(w, -2)
+    poses = weighted_sum(w, votes) / jnp.maximum(mass, LEAST_MASS)[..., None]
+    total = jnp.maximum(jnp.sum(activations, -1, keepdims=True), LEAST_MASS)
+    return Capsules(poses, mass / total), c[None]

@@ -1,0 +1,35 @@
+"""Matrix capsules with EM routing on MNIST, narrowed to suit a CPU.
+
+python train.py --config=configs/em.py
+
+`:paper` has the widths of the paper's small network.
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = capsjax.default_config()
+    config.data.name = "mnist"
+    config.data.validation_fraction = 0.05
+    config.model.name = "matrix"
+    config.model.routing = "em"
+    config.model.conv_channels = 64
+    config.model.conv_kernel = 5
+    config.model.conv_stride = 2
+    config.loss.reconstruction_weight = 0.0
+    config.batch_size = 32
+    config.learning_rate = 2e-2
+    config.num_epochs = 1.5
+    if variant == "":
+        config.model.primary_types = 4
+        config.model.capsule_types = (4, 6)
+        config.model.num_iterations = 2
+    elif variant == "paper":
+        config.model.primary_types = 8
+        config.model.capsule_types = (16, 16)
+    else:
+        raise ValueError(f"the only variant is paper, not {variant}")
+    return config

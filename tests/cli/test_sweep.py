@@ -1,0 +1,50 @@
+import csv
+import statistics
+
+import pytest
+from support import assert_refused, contents, succeeded, summary, tiny_arguments
+
+
+@pytest.fixture
+def sweep(cli, tiny_data, tmp_path):
+    small = ["model.name=cnn", "model.cnn_channels=2", "num_steps=12", "schedule.name=constant"]
+    return lambda *flags: cli("sweep", *tiny_arguments(tiny_data, tmp_path, *small)[1:], *flags)
+
+
+def test_tunes_on_validation_ranks_survives_divergence_and_resumes(sweep, tmp_path):
+    flags = "--vary=model.cnn_widths=1,16", "--tune=learning_rate=1e30,1e-2"
+    succeeded(sweep(*flags, "--seeds=1"))
+    first = tmp_path / "model.cnn_widths=16+learning_rate=1e-2+seed=0"
+    before = contents(first)
+    out = succeeded(sweep(*flags, "--seeds=2"))
+    assert contents(first) == before
+
+    best, other = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert (best["variant"], best["tuned"]) == ("model.cnn_widths=16", "learning_rate=1e-2")
+    assert float(best["validation_accuracy_mean"]) > float(other["validation_accuracy_mean"])
+    runs = [summary(run) for run in tmp_path.glob("*=16+learning_rate=1e-2+seed=*")]
+    accuracies = [run["test_accuracy"] for run in runs]
+    mean, deviation = statistics.mean(accuracies), statistics.stdev(accuracies)
+    assert best["seeds"] == "2"
+    assert float(best["test_accuracy_mean"]) == pytest.approx(mean)
+    assert float(best["test_accuracy_std"]) == pytest.approx(deviation)
+    assert int(best["parameters"]) == (25 + 1) * 2 + (7 * 7 * 2 + 1) * 16 + 17 * 3
+    table = (tmp_path / "results.md").read_text()
+    assert table in out
+    assert f"{100 * mean:.2f} ± {100 * deviation:.2f}" in table.splitlines()[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        ("--vary=batch_size=8,-1", "1 or more"),
+        ("--vary=batch_size", "KEY=VALUE"),
+        ("--vary=seed=1,2", "--seeds"),
+        ("--seeds=0", "1 or more"),
+        ("--variant=batch_size=8 --tune=batch_size=4,8", "both varied and tuned"),
+        ("--config.data.validation_fraction=0", "validation"),
+    ],
+)
+def test_a_mistake_is_found_before_any_run(sweep, tmp_path, flags, phrase):
+    assert_refused(sweep(*flags.split()), phrase)
+    assert list(tmp_path.iterdir()) == []

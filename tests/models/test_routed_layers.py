@@ -1,0 +1,133 @@
+import flax.linen as nn
+import jax
+import loops
+import numpy as np
+import pytest
+from support import normal, relative_error
+
+import capsjax
+from capsjax.layers import ConvCapsules, DenseCapsules, RoutingRule
+
+KEY = jax.random.key(0)
+NAMES = ["dynamic", "uniform", "em", "attention", "inverted_attention", "self"]
+
+
+def grid(height, width, types=2, k=4):
+    shape = (2, height, width, types)
+    return capsjax.Capsules(normal(0, *shape, k), np.abs(np.tanh(normal(1, *shape))))
+
+
+def random_params(layer, children):
+    """None is left at zero, where a mistake in its use would not show."""
+    shapes = jax.eval_shape(layer.init, KEY, children)["params"]
+    return jax.tree.map(lambda x: normal(x.size, *x.shape), shapes)
+
+
+def by_loop(layer, params, children, slots):
+    """`slots[i, j]` indexes the (child, parent) axes of a parameter, flattened; -1 is no link."""
+
+    def spread(x):
+        return x.reshape(-1, *x.shape[2:]).astype(np.float64)[slots]
+
+    poses, a = (np.asarray(x[1], np.float64) for x in children.flatten())
+    name, reach, own = layer.routing, slots >= 0, params.get("rule")
+    u = loops.normalised(poses) if name == "inverted_attention" else poses
+    votes = np.einsum("ik,ijkd->ijd", u, spread(params["weights"]))
+    if name == "em":
+        betas = (np.resize(own[x], slots.shape[1]).astype(float) for x in ("beta_u", "beta_a"))
+        return loops.em(votes, reach, a, *betas, 3, 100 * slots.shape[1] / len(slots))
+    if name == "attention":
+        return loops.attention(votes, reach, spread(own["prior"]))
+    if name == "inverted_attention":
+        return loops.inverted_attention(votes, reach, 3)
+    if name == "self":
+        gates = np.einsum("ik,ijk->ij", u, spread(own["gate_weights"])) + spread(own["gate_bias"])
+        return loops.self_routing(votes, reach, a, gates)
+    return loops.dynamic(votes, reach, 3 if name == "dynamic" else 1, leaky=layer.leaky)
+
+
+def assert_like_the_loop(layer, children, slots):
+    params = random_params(layer, children)
+    poses, activations = jax.jit(layer.apply)({"params": params}, children).flatten()
+    expected = by_loop(layer, params, children, slots)
+    assert relative_error(poses[1], expected[0]) < 1e-3
+    if expected[1] is not None:
+        assert relative_error(activations[1], expected[1]) < 1e-3
+    assert activations.min() >= 0 and activations.max() <= 1
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_dense_capsules_take_each_rule(name):
+    assert_like_the_loop(
+        DenseCapsules(3, 5, routing=name), grid(3, 4), np.arange(72).reshape(24, 3)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "stride", "padding", "leaky"),
+    [
+        *((name, 2, "VALID", False) for name in NAMES),
+        ("em", 1, "SAME", False),
+        ("dynamic", 1, "SAME", True),
+    ],
+)
+def test_parents_at_all_positions_compete_for_a_child(name, stride, padding, leaky):
+    """A convolutional layer is a dense one with most links missing, and the rest tied."""
+    layer = ConvCapsules(3, 5, 3, stride, padding, routing=name, leaky=leaky)
+    (rows, columns), pad = ((5, 6), 1) if padding == "SAME" else ((2, 2), 0)
+    slots = np.full((5, 6, 2, rows, columns, 3), -1)
+    for y, x, t, row, column, j in np.ndindex(slots.shape):
+        down, across = y + pad - row * stride, x + pad - column * stride
+        if 0 <= down < 3 and 0 <= across < 3:
+            slots[y, x, t, row, column, j] = ((down * 3 + across) * 2 + t) * 3 + j
+    assert_like_the_loop(layer, grid(5, 6), slots.reshape(60, -1))
+
+
+def test_matrix_votes_share_w_across_positions_and_gain_coordinates():
+    layer, children = DenseCapsules(3, 4, add_coordinates=True, matrix=True), grid(2, 5)
+    params = random_params(layer, children)
+    assert params["weights"].shape == (2, 3, 2, 2)
+    _, votes, couplings = layer.apply({"params": params}, children, method="inspect")
+    product = children.poses[1, 1, 3, 0].reshape(2, 2) @ params["weights"][0, 2]
+    expected = product.ravel() + np.array([1.5 / 2, 3.5 / 5, 0, 0])
+    assert relative_error(votes[1, (1 * 5 + 3) * 2, 2], expected) < 1e-5
+    assert couplings.shape == (2, 3, 20, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "fast"), [("dynamic", True), ("uniform", True), ("attention", False)]
+)
+def test_dynamic_and_uniform_routing_never_form_the_votes(name, fast):
+    layer, poses = DenseCapsules(3, 5, routing=name, fast=True), normal(0, 11, 7, 4)
+    program = jax.make_jaxpr(layer.apply)({"params": random_params(layer, poses)}, poses)
+    assert ("11,7,3,5" not in str(program)) == fast
+
+
+def test_the_routing_bias_keeps_its_place_in_checkpoints():
+    assert set(random_params(DenseCapsules(use_bias=True), grid(1, 1))) == {"weights", "bias"}
+
+
+class ForgetsActivations(RoutingRule):
+    def __call__(self, links):
+        return links.votes().sum(-3)
+
+
+@pytest.mark.parametrize(
+    ("layer", "phrase"),
+    [
+        (DenseCapsules(routing="unheard"), "import the module"),
+        (DenseCapsules(routing=nn.Dense), "subclass of RoutingRule"),
+        (DenseCapsules(routing=ForgetsActivations), "must return capsjax.Capsules"),
+        (DenseCapsules(routing="em", leaky=True), "no effect"),
+        (DenseCapsules(matrix=True), "same square size"),
+        (ConvCapsules(), "3x3"),
+    ],
+)
+def test_mistakes_are_named(layer, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        jax.eval_shape(layer.init, KEY, grid(2, 2))
+
+
+def test_a_built_in_name_cannot_be_taken():
+    with pytest.raises(capsjax.CapsjaxError, match="another name"):
+        capsjax.register_routing("dynamic", ForgetsActivations)

@@ -1,0 +1,141 @@
+"""Other rules and networks under the same trainer."""
+
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+from support import (
+    PROGRAMS,
+    ROOT,
+    assert_refused,
+    digits,
+    finish,
+    load_path,
+    metrics,
+    relative_error,
+    saved_state,
+    start,
+    succeeded,
+    summary,
+    tiny_arguments,
+)
+
+import capsjax
+from capsjax.models.output import Output
+from capsjax.training.config import read_config
+from capsjax.training.resolve import resolve
+from capsjax.training.trainer import build_steps
+
+CASES = {
+    "matrix": "model.name=matrix model.routing=em model.capsule_types=2 model.conv_stride=2",
+    "efficient": "model.name=efficient model.routing=attention",
+    "cnn": "model.name=cnn model.cnn_channels=4 model.cnn_widths=8",
+    "own": "model.routing=cosine model.backbone=small",
+}
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    """The manual's own rule and backbone, as the files that it describes."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "routing.md").read_text(), re.S)
+    files = [tmp_path_factory.mktemp("own") / name for name in ("my_rule.py", "my_backbone.py")]
+    for file, code in zip(files, blocks, strict=True):
+        file.write_text(code)
+    return [f"--import={file}" for file in files]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_resumes_on_two_devices_as_on_one_then_loads_and_exports(
+    case, own, cli, train, tiny_data, tmp_path
+):
+    flags = [*own, *CASES[case].split(), "num_steps=6", "schedule.name=constant"]
+    flags += ["learning_rate=1e-4", "log_every_steps=1"]
+    flags += ["loss.spread_end=0.2"] if case == "matrix" else []  # a schedule would stretch
+    one, two = tmp_path / "run", tmp_path / "two"
+    succeeded(train(*flags))
+    arguments = tiny_arguments(tiny_data, two, *flags)
+    succeeded(finish(start(PROGRAMS / "in_two_parts.py", *arguments, devices=2)))
+    assert (summary(two)["devices"], summary(two)["resumed_from_step"]) == (2, 3)
+    losses = [np.array([line["loss"] for line in metrics(run)]) for run in (two, one)]
+    np.testing.assert_allclose(*losses, rtol=1e-3)
+    if case in ("efficient", "own"):
+        stats = [saved_state(run)["variables"]["batch_stats"] for run in (two, one)]
+        assert relative_error(*stats) < 1e-3
+
+    images = digits((0, 1, 2), 3)[0]
+    np.save(tmp_path / "x.npy", images)
+    run = capsjax.load(two)
+    printed = json.loads(succeeded(cli("predict", two, tmp_path / "x.npy", "--format=json")))
+    assert [x["class"] for x in printed] == [run.class_names[i] for i in run.predict(images)]
+    succeeded(cli("export", two, tmp_path / "model"))
+    exported = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
+    assert relative_error(exported.call(run.preprocess(images)), run.scores(images)) < 1e-4
+
+
+@pytest.mark.parametrize("rule", ["uniform", "em", "attention", "inverted_attention", "self"])
+def test_each_rule_learns_with_nothing_else_changed(rule, train, tmp_path):
+    succeeded(train(f"model.routing={rule}"))
+    assert summary(tmp_path / "run")["test_accuracy"] > 0.85
+
+
+def test_an_own_rule_learns_and_a_new_process_must_import_it(own, train, tmp_path):
+    succeeded(train(own[0], "model.routing=cosine"))
+    run = tmp_path / "run"
+    assert summary(run)["test_accuracy"] > 0.85
+    assert saved_state(run)["variables"]["params"]["classes"]["rule"]["sharpness"] != 1
+    assert_refused(finish(start("-m", "capsjax", "evaluate", run)), "'cosine'", "--import")
+
+
+def steps_for(tiny_data, **overrides):
+    overrides = {f"model.{key}": value for key, value in overrides.items()}
+    return build_steps(resolve(read_config("mnist", overrides), load_path(tiny_data)), 2)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name", "first", "last"),
+    [
+        ({"routing": "attention"}, "margin_loss", 0.3**2 + 0.1**2 / 2, None),
+        ({"routing": "em"}, "spread_loss", 0, 0.5**2),
+        ({"routing": "self"}, "cross_entropy_loss", -np.log(0.75), None),
+        ({"routing": "inverted_attention"}, "cross_entropy_loss", -np.log(0.75), None),
+        ({"name": "cnn"}, "cross_entropy_loss", -np.log(0.75), None),
+        ({"routing": "self", "loss": "spread"}, "spread_loss", 0, 0.5**2),
+    ],
+)
+def test_a_rule_brings_its_loss_unless_overridden(tiny_data, overrides, name, first, last):
+    objective = steps_for(tiny_data, **overrides).objective
+    for step, expected in ((0, first), (10**6, last or first)):
+        values = objective(Output(np.array([[0.6, 0.2]])), {"labels": np.array([0])}, step)
+        assert values["loss"] == values[name] == pytest.approx(expected, abs=1e-6)
+
+
+def test_efficient_capsnet_has_its_papers_size():
+    config = read_config("efficient", {"loss.reconstruction_weight": "0"})
+    config.update(num_steps=1, model={"stem_channels": ()})
+    params = jax.eval_shape(lambda: build_steps(config, 10).init((28, 28, 1))).variables["params"]
+    assert params["depthwise_kernel"].shape == (9, 9, 128)
+    assert sum(x.size for x in jax.tree.leaves(params)) == pytest.approx(162_000, abs=1000)
+
+
+@pytest.mark.parametrize("name", ["matrix", "efficient", "cnn"])
+def test_the_data_sets_any_networks_length(name, tiny_data):
+    config = read_config("custom", {"model.name": name})
+    assert resolve(config, load_path(tiny_data)).num_steps >= 300
+
+
+@pytest.mark.parametrize(
+    ("overrides", "phrase"),
+    [
+        ("model.routing=EM", "inverted_attention"),
+        ("model.backbone=unheard", "--import MODULE"),
+        ("--import=unheard", "No module named 'unheard'"),
+        ("model.routing=self model.num_iterations=2", "no effect on self routing"),
+        ("model.routing=em loss.m_plus=0.8", "no effect on the spread loss"),
+        ("model.name=cnn model.routing=em", "no effect on model cnn"),
+        ("model.name=matrix model.conv_stride=2", "17x17"),
+    ],
+)
+def test_mistakes_get_a_short_error(train, overrides, phrase):
+    assert_refused(train(*overrides.split()), phrase)
