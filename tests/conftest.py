@@ -5,7 +5,7 @@ import tempfile
 # Before JAX loads: the tests share compilations with each other, and none with the user.
 CACHE = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="capsjax-tests-")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # compiling is most of their time
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # compiling is most of their time
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "1"
 

@@ -42,8 +42,8 @@ def attention_routing(
       The parents' poses, (..., parents, dim).
 
     >>> votes = jnp.array([[[2.0], [2.0]], [[2.0], [-2.0]]])  # they agree on parent 0 only
-    >>> print(attention_routing(votes)[:, 0].round(2))
-    [0.98 0.  ]
+    >>> print(*(f"{x:.2f}" for x in attention_routing(votes)[:, 0]))
+    0.98 0.00
     """
     votes = checked_votes(votes)
     prior = checked("prior", prior, "children, parents", votes.shape[-3:-1], votes.dtype)

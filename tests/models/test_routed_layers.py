@@ -7,6 +7,7 @@ from support import normal, relative_error
 
 import capsjax
 from capsjax.layers import ConvCapsules, DenseCapsules, RoutingRule
+from capsjax.layers.rules import GATE_GAIN
 
 KEY = jax.random.key(0)
 NAMES = ["dynamic", "uniform", "em", "attention", "inverted_attention", "self"]
@@ -20,7 +21,8 @@ def grid(height, width, types=2, k=4):
 def random_params(layer, children):
     """None is left at zero, where a mistake in its use would not show."""
     shapes = jax.eval_shape(layer.init, KEY, children)["params"]
-    return jax.tree.map(lambda x: normal(x.size, *x.shape), shapes)
+    scale = 1 / GATE_GAIN if layer.routing == "self" else 1
+    return jax.tree.map(lambda x: scale * normal(x.size, *x.shape), shapes)
 
 
 def by_loop(layer, params, children, slots):
@@ -42,7 +44,7 @@ def by_loop(layer, params, children, slots):
         return loops.inverted_attention(votes, reach, 3)
     if name == "self":
         gates = np.einsum("ik,ijk->ij", u, spread(own["gate_weights"])) + spread(own["gate_bias"])
-        return loops.self_routing(votes, reach, a, gates)
+        return loops.self_routing(votes, reach, a, GATE_GAIN * gates)
     return loops.dynamic(votes, reach, 3 if name == "dynamic" else 1, leaky=layer.leaky)
 
 

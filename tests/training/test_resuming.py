@@ -31,7 +31,11 @@ def test_a_run_stopped_after_its_last_step_is_finished_off(train, copied_run, ti
     (copied_run / "summary.json").unlink()
     assert_refused(train("num_steps=50", workdir=copied_run), "already at step 60")
     succeeded(train(workdir=copied_run))
-    assert summary(copied_run) == {**summary(tiny_run), "resumed_from_step": 60}
+    assert summary(copied_run) == {
+        **summary(tiny_run),
+        "resumed_from_step": 60,
+        "step_seconds": None,
+    }
 
 
 def test_checkpoints_go_by_time_unless_steps_are_given(train, tmp_path, monkeypatch):
