@@ -1,6 +1,8 @@
 """An ordinary CNN on MNIST, with the images, steps and schedule of efficient.py.
 
 python train.py --config=configs/cnn.py
+
+Its time and accuracy on full MNIST are unmeasured.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """Efficient-CapsNet on MNIST.
 
 python train.py --config=configs/efficient.py
+
+Its time and accuracy on full MNIST are unmeasured.
 """
 
 from ml_collections import ConfigDict

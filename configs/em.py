@@ -2,6 +2,8 @@
 
 python train.py --config=configs/em.py
 
+Its time and accuracy on full MNIST are unmeasured.
+
 `:paper` has the widths of the paper's small network.
 """
 

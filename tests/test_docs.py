@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 from PIL import Image
 from support import ROOT, digits
@@ -39,7 +40,7 @@ def checkout(tmp_path_factory):
     environment = {key: x for key, x in os.environ.items() if not key.startswith("MAKE")}
     recipe = subprocess.check_output(["make", "-sn", "demo"], cwd=ROOT, env=environment, text=True)
     demo = [sys.executable, *recipe.splitlines()[-1].split()[1:], "--config.num_steps=60"]
-    out = subprocess.check_output(demo, cwd=folder, text=True)
+    out = subprocess.check_output(demo, cwd=folder, env={**os.environ, "XLA_FLAGS": ""}, text=True)
     (folder / "demo.txt").write_text(out)
     using = [words[1:] for words in commands(PAGES[0]) if "runs/quickstart" in words]
     with contextlib.chdir(folder):
@@ -63,6 +64,8 @@ def test_the_demo_learns_and_says_that_it_uses_a_sample(checkout):
     ],
 )
 def test_python_examples_run(code, request, tmp_path, monkeypatch):
+    if "nnx" in code and not jax.__version__.startswith("0.10."):
+        pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax can lag behind a new JAX
     needs_run = "runs/" in code or "stablehlo" in code
     monkeypatch.chdir(request.getfixturevalue("checkout") if needs_run else tmp_path)
     exec(code, {"__name__": "__main__"})
