@@ -19,17 +19,19 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.name = "matrix"
     config.model.routing = "em"
     config.model.conv_channels = 64
-    config.model.conv_kernel = 5
     config.model.conv_stride = 2
     config.loss.reconstruction_weight = 0.0
+    config.augment.shift = 1
     config.batch_size = 32
     config.learning_rate = 2e-2
-    config.num_epochs = 1.5
+    config.num_epochs = 2
     if variant == "":
+        config.model.conv_kernel = 9  # leaves 20 windows to route, in place of 34
         config.model.primary_types = 4
-        config.model.capsule_types = (4, 6)
+        config.model.capsule_types = (6, 16)
         config.model.num_iterations = 2
     elif variant == "paper":
+        config.model.conv_kernel = 5
         config.model.primary_types = 8
         config.model.capsule_types = (16, 16)
     else:

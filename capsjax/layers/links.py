@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 from jax import Array
 
-from capsjax.ops.blocked import cast_votes
 from capsjax.ops.capsules import Capsules, widen
+from capsjax.ops.casting import cast_votes, cast_votes_fast
+from capsjax.ops.paths import choose
 from capsjax.ops.votes import couple
 from capsjax.ops.windows import Windows
 
@@ -31,6 +32,7 @@ class Links:
       coordinates: any addition to each child's votes, (children, dim).
       windows: of a convolutional layer.
       inspect: whether the caller wants the couplings.
+      fast: the layer's choice of path.
     """
 
     poses: Array
@@ -40,6 +42,7 @@ class Links:
     coordinates: Array | None = None
     windows: Windows | None = None
     inspect: bool = False
+    fast: bool | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -52,7 +55,8 @@ class Links:
         w, k = self.weights, self.poses.shape[-1]
         if k != w.shape[2]:  # one block-diagonal product costs less than transposing the matrices
             w = jnp.kron(jnp.eye(w.shape[2], dtype=w.dtype)[None, None], w)
-        votes = cast_votes(self.poses.reshape(-1, len(w), k).astype(w.dtype), w)
+        poses = self.poses.reshape(-1, len(w), k).astype(w.dtype)
+        votes = choose(self.fast, cast_votes_fast, cast_votes, poses, w)
         votes = widen(votes).reshape(*self.poses.shape[:-2], *self.shape)
         if self.coordinates is None:
             return votes
@@ -97,6 +101,11 @@ class RoutingRule(nn.Module):
     def kernel_init(gain: float) -> Initializer:
         """For W. This one suits a rule that sums its votes."""
         return vote_init(gain)
+
+    @staticmethod
+    def prepare(poses: Array) -> Array:
+        """The children's poses as they enter `Links`."""
+        return poses
 
     def __call__(self, links: Links) -> Capsules | tuple[Capsules, Array]:
         raise NotImplementedError("A routing rule must define __call__(self, links).")

@@ -10,12 +10,12 @@ from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers.links import Links, RoutingRule
-from capsjax.layers.rules import ROUTING_RULES, Uniform
+from capsjax.layers.rules import ROUTING_RULES, Squashing
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.votes import check_iterations
 
 SWITCHES = ("leaky", "stop_gradient", "use_bias")
-OPTIONS = (*SWITCHES, "num_iterations", "fast", "param_dtype", "bias_init")
+OPTIONS = (*SWITCHES, "num_iterations", "param_dtype", "bias_init")
 
 
 def fields_of(cls: type) -> set[str]:
@@ -70,8 +70,10 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
         self, children: Capsules | Array, inspect: bool
     ) -> tuple[Capsules, Links, Array | None]:
         check_iterations(self.num_iterations)
-        links = dataclasses.replace(self._links(as_capsules(children)), inspect=inspect)
-        result = self._rule()(links)
+        links, rule = self._links(as_capsules(children)), self._rule()
+        poses = rule.prepare(links.poses)
+        links = dataclasses.replace(links, poses=poses, inspect=inspect, fast=self.fast)
+        result = rule(links)
         paired = isinstance(result, tuple) and not isinstance(result, Capsules)
         parents, couplings = result if paired else (result, None)
         shape = (*links.poses.shape[:-2], *links.shape[1:])
@@ -94,7 +96,7 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
                 raise CapsjaxError(f"{name} has no effect on {self.routing} routing. Leave it out.")
         options = {name: getattr(self, name) for name in OPTIONS if name in fields_of(cls)}
         rule = cls(**options, name="rule")
-        if isinstance(rule, Uniform):  # checkpoints keep the routing bias beside the weights
+        if isinstance(rule, Squashing):  # checkpoints keep the routing bias beside the weights
             nn.share_scope(self, rule)
         return rule
 

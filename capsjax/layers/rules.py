@@ -1,6 +1,5 @@
 """The built-in routing rules: each holds its parameters, and calls its function in ops."""
 
-import dataclasses
 from functools import partial
 from typing import Any, ClassVar
 
@@ -26,17 +25,15 @@ Routed = tuple[Capsules, Array]
 GATE_GAIN = 20
 
 
-class Uniform(RoutingRule):
-    """Equal couplings: Procedure 1 stopped after its first iteration."""
+class Squashing(RoutingRule):
+    """A rule that runs Procedure 1, on the fast path where there is one."""
 
     use_bias: bool = False
-    fast: bool | None = None
     param_dtype: Dtype = jnp.float32
     bias_init: Initializer = nn.initializers.zeros
 
-    @nn.compact
-    def __call__(self, links: Links) -> Capsules | Routed:
-        options = self._options()
+    @nn.nowrap
+    def _procedure(self, links: Links, leaky: bool, **options: Any) -> Capsules | Routed:
         bias = jnp.zeros(links.shape[1:], self.param_dtype)
         if self.use_bias:
             bias = self.param("bias", self.bias_init, bias.shape, self.param_dtype)
@@ -44,33 +41,39 @@ class Uniform(RoutingRule):
         children, _, k, _ = links.weights.shape
         papers_layer = links.poses.shape[1:] == (children, k) and links.coordinates is None
         if links.inspect or not papers_layer:
-            softmax = partial(links.softmax, leaky=options.pop("leaky"))
+            softmax = partial(links.softmax, leaky=leaky)
             poses, couplings = route_dynamic(links.votes(), bias, softmax=softmax, **options)
             return Capsules(poses, length(poses)), couplings
 
-        fast, plain = (partial(path, **options) for path in (route_blocked, route_plain))
+        fast, plain = (partial(f, leaky=leaky, **options) for f in (route_blocked, route_plain))
         operands: Any = links.poses.astype(links.weights.dtype), links.weights, bias
         if nominal_batch(links.poses.shape[0]) <= k:  # the votes are no larger than W
             poses = plain(*operands)
         else:
-            poses = choose(self.fast, fast, plain, *operands)
+            poses = choose(links.fast, fast, plain, *operands)
         return Capsules(poses, length(poses))
 
-    @nn.nowrap
-    def _options(self) -> dict[str, Any]:
-        return {"num_iterations": 1, "leaky": False}
+
+class Uniform(Squashing):
+    """Equal couplings: Procedure 1 stopped after its first iteration."""
+
+    @nn.compact
+    def __call__(self, links: Links) -> Capsules | Routed:
+        return self._procedure(links, leaky=False, num_iterations=1)
 
 
-class Dynamic(Uniform):
+class Dynamic(Squashing):
     """Routing by agreement, as in `capsjax.routing`."""
 
     num_iterations: int = 3
     leaky: bool = False
     stop_gradient: bool = False
 
-    @nn.nowrap
-    def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("num_iterations", "leaky", "stop_gradient")}
+    @nn.compact
+    def __call__(self, links: Links) -> Capsules | Routed:
+        return self._procedure(
+            links, self.leaky, num_iterations=self.num_iterations, stop_gradient=self.stop_gradient
+        )
 
 
 class Averaging(RoutingRule):
@@ -121,9 +124,13 @@ class InvertedAttention(RoutingRule):
     num_iterations: int = 2
     param_dtype: Dtype = jnp.float32
 
+    @staticmethod
+    def prepare(poses: Array) -> Array:
+        return layer_norm(poses)
+
     @nn.compact
     def __call__(self, links: Links) -> Routed:
-        votes = dataclasses.replace(links, poses=layer_norm(links.poses)).votes()
+        votes = links.votes()
         poses, couplings = route_inverted_attention(votes, self.num_iterations, links.softmax)
         readout = nn.Dense(1, use_bias=False, param_dtype=self.param_dtype, name="readout")
         return Capsules(poses, nn.softmax(readout(poses)[..., 0])), couplings

@@ -22,6 +22,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
+from capsjax.ops.casting import Poses, Weights, cast_votes
 from capsjax.ops.dynamic import routing
 from capsjax.ops.paths import nominal_batch, varying_together
 from capsjax.ops.votes import check_iterations, couple
@@ -29,14 +30,7 @@ from capsjax.ops.votes import check_iterations, couple
 BLOCK_FLOATS = 700_000  # in a block's largest array: enough to share between cores, and cached
 KEPT_FLOATS = 2**25  # the backward pass keeps couplings up to this size, and recomputes larger ones
 
-Poses = Float[Array, "batch children k"]
-Weights = Float[Array, "children parents k d"]
 Bias = Float[Array, "parents d"]
-
-
-def cast_votes(poses: Poses, weights: Weights) -> Float[Array, "batch children parents d"]:
-    """û_ij = u_i W_ij."""
-    return jnp.einsum("bik,ijkd->bijd", poses, weights)
 
 
 def route_plain(

@@ -22,9 +22,8 @@ Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 Stem = tuple[Kernel, Array, int]  # kernel, bias and stride of a valid convolution with ReLU
 
-KERNEL_ROWS = (
-    64  # transforming the kernel for one point costs as much as this many rows of a product
-)
+# Transforming the kernel for one point costs as much as this many rows of a product.
+KERNEL_ROWS = 64
 
 
 def convolve_plain(

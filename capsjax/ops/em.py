@@ -12,6 +12,7 @@ from jaxtyping import Float
 from capsjax.errors import CapsjaxError
 from capsjax.ops.capsules import Capsules
 from capsjax.ops.votes import (
+    LEAST_MASS,
     Couplings,
     Softmax,
     Votes,
@@ -23,7 +24,6 @@ from capsjax.ops.votes import (
 )
 
 VARIANCE_FLOOR = 1e-4
-LEAST_MASS = 1e-8  # a parent that gets less than this has its pose shrunk toward 0
 
 
 def em_routing(

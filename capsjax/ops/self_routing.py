@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from capsjax.ops.capsules import Capsules
 from capsjax.ops.votes import (
+    LEAST_MASS,
     Couplings,
     Logits,
     Softmax,
@@ -19,8 +20,6 @@ from capsjax.ops.votes import (
     each_example,
     weighted_sum,
 )
-
-LEAST_MASS = 1e-8  # a parent that gets less than this has its pose shrunk toward 0
 
 
 def self_routing(

@@ -23,6 +23,8 @@ Logits = Float[Array, "*positions i j"]
 Couplings = Float[Array, "iterations *positions i j"]
 Softmax = Callable[[Logits], Logits]
 
+LEAST_MASS = 1e-8  # a parent that gets less than this has its pose shrunk toward 0
+
 
 def couple(logits: Array, axis: int = -1, leaky: bool = False) -> Array:
     """Softmax over the parents along `axis`; if leaky, against one more logit of 0."""

@@ -96,6 +96,26 @@ def test_matrix_votes_share_w_across_positions_and_gain_coordinates():
     assert couplings.shape == (2, 3, 20, 3)
 
 
+def test_inspection_gives_the_votes_that_were_routed():
+    layer, children = DenseCapsules(3, 5, routing="inverted_attention"), grid(1, 3)
+    variables = {"params": random_params(layer, children)}
+    parents, votes, _ = layer.apply(variables, children, method="inspect")
+    assert relative_error(capsjax.inverted_attention_routing(votes, 3), parents.poses) < 1e-5
+
+
+def test_fast_votes_have_the_plain_gradients_and_plain_ones_have_tangents():
+    def loss(fast):
+        layer = DenseCapsules(3, 5, routing="attention", fast=fast)
+        return lambda *xs: (layer.apply({"params": xs[0]}, xs[1]).poses * normal(2, 2, 3, 5)).sum()
+
+    poses = normal(0, 2, 7, 4)
+    point = random_params(DenseCapsules(3, 5, routing="attention"), poses), poses
+    fast, plain = (jax.jit(jax.grad(loss(path), (0, 1)))(*point) for path in (True, False))
+    assert relative_error(fast, plain) < 1e-5
+    slope = jax.jit(lambda x: jax.jvp(loss(False), point, x)[1])(plain)
+    assert relative_error(slope, sum((x**2).sum() for x in jax.tree.leaves(plain))) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("name", "fast"), [("dynamic", True), ("uniform", True), ("attention", False)]
 )
