@@ -2,7 +2,7 @@
 
 python train.py --config=configs/efficient.py
 
-Its time and accuracy on full MNIST are unmeasured.
+About 10 minutes on two cores, to over 99%. See docs/results.md.
 """
 
 from ml_collections import ConfigDict

@@ -2,9 +2,9 @@
 
 python train.py --config=configs/em.py
 
-Its time and accuracy on full MNIST are unmeasured.
+About 12 minutes on two cores, to 98%. See docs/results.md.
 
-`:paper` has the widths of the paper's small network.
+`:paper` has the sizes of the paper's small network. It has not been run on full MNIST.
 """
 
 from ml_collections import ConfigDict
