@@ -13,11 +13,16 @@ test: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
 
-$(VENV)/installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -e .
+
+# Python compiles the modules that are used, when they are. pip would compile them all.
+$(VENV)/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile -e .
 	touch $@
 
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --quiet -e '.[dev]'
-	touch $@
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
+	touch $(VENV)/installed $@
+
+unexport PYTHONDONTWRITEBYTECODE

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from capsjax import analysis as analysis  # not in __all__, since it loads matplotlib
     from capsjax import layers
     from capsjax.errors import CapsjaxError
     from capsjax.layers.rules import register_routing
@@ -60,8 +61,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "layers":
-        return importlib.import_module("capsjax.layers")
+    if name in ("analysis", "layers"):
+        return importlib.import_module(f"capsjax.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"capsjax.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'capsjax' has no attribute {name!r}")

@@ -14,6 +14,10 @@ class Diverged(CapsjaxError):
     """The loss or the weights are no longer finite."""
 
 
+class NotApplicable(CapsjaxError):
+    """A measurement has no meaning for this run. The message says why."""
+
+
 class Stopped(Exception):
     """A signal ended training, after a checkpoint was saved."""
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 import jax
 import numpy as np
 
@@ -18,12 +19,25 @@ from capsjax.training.resolve import load_data
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "fixtures" / "tiny.py"
 PROGRAMS = ROOT / "tests" / "programs"
+AWKWARD = ["</script><b>", "$a_$ & \"b'", "猫"]  # class names
 
 
 class Result(NamedTuple):
     status: int
     out: str
     err: str
+
+
+def shared(tmp_path_factory, name, build):
+    """A folder that `build` fills once, for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not folder.with_suffix(".done").exists():
+            folder.mkdir(exist_ok=True)
+            build(folder)
+            folder.with_suffix(".done").touch()
+    return folder
 
 
 def digits(classes, count):

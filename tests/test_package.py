@@ -19,6 +19,16 @@ def test_the_public_names():
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
         *("Links", "RoutingRule"),
     }
+    figures = {
+        *("accuracy_by_iterations", "capsule_activity", "confident_mistakes", "confusion_matrix"),
+        *("entropy_by_iteration", "equivariance", "perturbations", "reconstructions"),
+        *("routing_steps", "scrambling", "training_curves"),
+    }
+    assert set(capsjax.analysis.__all__) == {
+        *(prefix + name for name in figures for prefix in ("", "plot_")),
+        *("mean_couplings", "plot_coupling_graph", "entropy", "routing_changes"),
+        *("NotApplicable", "load_test_images", "untrained"),
+    }
     assert all(getattr(capsjax, name) for name in capsjax.__all__)
 
 
@@ -40,7 +50,8 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        assert {"capsjax/py.typed", "capsjax/data/mnist_sample/NOTICE"} <= set(wheel.namelist())
+        files = "py.typed", "data/mnist_sample/NOTICE", "analysis/report/page.html"
+        assert {f"capsjax/{file}" for file in files} <= set(wheel.namelist())
     program = "import capsjax.cli as cli, sys; print(cli.__file__); sys.exit(cli.main())"
     flags = "--config=quickstart", "--config.num_steps=2", "--config.model.conv_channels=4"
     site = os.fspath(tmp_path / "site")

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from capsjax.cli import evaluate, export, predict, sweep, train
+from capsjax.cli import evaluate, export, predict, report, sweep, train
 from capsjax.cli.importing import import_module
 from capsjax.errors import CapsjaxError, Stopped
 
@@ -18,6 +18,7 @@ COMMANDS = {
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
+    "report": report,
     "export": export,
     "sweep": sweep,
 }

@@ -30,7 +30,7 @@ def augment(
     if flip:
         image = jnp.where(mirror > 0, image[:, ::-1], image)
     if rotate or zoom:
-        image = _warp(image, jnp.deg2rad(angle * rotate), 1 + scale * zoom, fill)
+        image = warp(image, jnp.deg2rad(angle * rotate), 1 + scale * zoom, fill)
     if shift:
         mode = "constant" if fill == "zero" else "edge"
         padded = jnp.pad(image, ((shift, shift), (shift, shift), (0, 0)), mode)
@@ -42,11 +42,11 @@ def augment(
     return image
 
 
-def _warp(image: Image, angle: Array, scale: Array, fill: str) -> Image:
-    """Turns and enlarges about the centre, with bilinear sampling."""
+def warp(image: Image, angle: Array, scale: Array, fill: str, right: Array | int = 0) -> Image:
+    """Turns clockwise and enlarges about the centre, then moves `right` pixels. It is bilinear."""
     middle_row, middle_column = (image.shape[0] - 1) / 2, (image.shape[1] - 1) / 2
     rows, columns = jnp.indices(image.shape[:2], image.dtype)
-    rows, columns = (rows - middle_row) / scale, (columns - middle_column) / scale
+    rows, columns = (rows - middle_row) / scale, (columns - (middle_column + right)) / scale
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     source = [cos * rows - sin * columns + middle_row, sin * rows + cos * columns + middle_column]
     mode = "constant" if fill == "zero" else "nearest"

@@ -33,6 +33,13 @@ class Decoder(nn.Module):
     kernel_init: Initializer = nn.initializers.lecun_normal()
     bias_init: Initializer = nn.initializers.zeros
 
+    @property
+    def drawn_shape(self) -> tuple[int, int, int]:
+        """Of the last layer's picture, before it is enlarged."""
+        height, width, channels = self.image_shape
+        shrink = min(1, (self.max_side or math.inf) / max(height, width))
+        return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
+
     @nn.compact
     def __call__(self, capsules: Capsules | Array, labels: Array | None = None) -> Array:
         poses, scores = capsules if isinstance(capsules, Capsules) else (capsules, length(capsules))
@@ -46,13 +53,11 @@ class Decoder(nn.Module):
         mask = jax.nn.one_hot(labels.reshape(batch, -1), classes, dtype=poses.dtype)
         x = (mask[..., None] * poses[:, None]).reshape(-1, classes * dim)
 
-        height, width, channels = self.image_shape
-        shrink = min(1, (self.max_side or math.inf) / max(height, width))
-        drawn = (max(1, round(height * shrink)), max(1, round(width * shrink)), channels)
+        drawn = self.drawn_shape
         for index, features in enumerate(self.widths):
             x = nn.relu(self._dense(features, f"hidden_{index}")(x))
         x = nn.sigmoid(widen(self._dense(math.prod(drawn), "output")(x))).reshape(-1, *drawn)
-        if shrink < 1:
+        if drawn != tuple(self.image_shape):
             x = jax.image.resize(x, (x.shape[0], *self.image_shape), "bilinear")
         return x.reshape(*labels.shape, *self.image_shape)
 

@@ -103,12 +103,19 @@ class CapsuleModel(ImageModel):
         return side if self.padding.upper() == "VALID" else 1
 
     @nn.nowrap
-    def _class_layer(self, **options: Any) -> DenseCapsules:
+    def class_layer(self, **options: Any) -> DenseCapsules:
+        """The last routed layer. Its variables are those under "classes"."""
         # A last layer starts quiet. W must not grow with the classes, or Adam cannot move it.
         gain = 1.8 / self.num_classes**0.5
         return DenseCapsules(
             self.num_classes, self.class_dim, gain=gain, name="classes", **self._routed, **options
         )
+
+    @nn.nowrap
+    def decoder_layer(self, image_shape: tuple[int, ...], **options: Any) -> Decoder:
+        """Its variables are those under "decoder"."""
+        sizes = image_shape, self.decoder_widths, self.decoder_max_side
+        return Decoder(*sizes, self.dtype, self.param_dtype, name="decoder", **options)
 
     @nn.nowrap
     def _output(
@@ -123,14 +130,7 @@ class CapsuleModel(ImageModel):
         (poses, scores), *inner = layer.inspect(children) if internals else (layer(children),)
         reconstructions = None
         if self.decoder:
-            reconstructions = Decoder(
-                images.shape[1:],
-                self.decoder_widths,
-                self.decoder_max_side,
-                self.dtype,
-                self.param_dtype,
-                name="decoder",
-                **decoder_options,
-            )(Capsules(poses, scores), labels)
+            decoder = self.decoder_layer(images.shape[1:], **decoder_options)
+            reconstructions = decoder(Capsules(poses, scores), labels)
         primary = children if internals else None
         return Output(scores, poses, length(poses), reconstructions, primary, *inner)

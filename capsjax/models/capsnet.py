@@ -71,7 +71,7 @@ class CapsNet(CapsuleModel):
             **self._shared,
             **self._official(0.1),
         )(self._features(images, train))
-        classes = self._class_layer(**self._official(0.1))
+        classes = self.class_layer(**self._official(0.1))
         return self._output(classes, primary, images, labels, internals, **self._official(0.1))
 
     @nn.nowrap

@@ -47,4 +47,4 @@ class EfficientCapsNet(CapsuleModel):
         x = jnp.sum(x * kernel[None], (1, 2)) + bias[None]
         poses = exponential_squash(x.reshape(-1, 1, 1, self.primary_types, self.primary_dim))
         primary = Capsules(poses, length(poses))
-        return self._output(self._class_layer(), primary, images, labels, internals)
+        return self._output(self.class_layer(), primary, images, labels, internals)

@@ -1,9 +1,11 @@
 """The network of "Matrix Capsules with EM Routing" (Hinton, Sabour and Frosst 2018)."""
 
+from typing import Any
+
 import flax.linen as nn
 from jax import Array
 
-from capsjax.layers import ConvCapsules
+from capsjax.layers import ConvCapsules, DenseCapsules
 from capsjax.layers.convolution import Convolution
 from capsjax.models.base import CapsuleModel
 from capsjax.models.output import Output
@@ -56,5 +58,8 @@ class MatrixCapsNet(CapsuleModel):
                 name=f"capsules_{index}",
                 **self._routed,
             )(capsules)
-        classes = self._class_layer(matrix=True, add_coordinates=True)
-        return self._output(classes, capsules, images, labels, internals)
+        return self._output(self.class_layer(), capsules, images, labels, internals)
+
+    @nn.nowrap
+    def class_layer(self, **options: Any) -> DenseCapsules:
+        return super().class_layer(matrix=True, add_coordinates=True, **options)

@@ -18,6 +18,7 @@ from capsjax.training.checkpoints import Checkpoints
 from capsjax.training.config import complete
 
 FORMAT_VERSION = 1
+METRICS = "metrics.jsonl"
 _LOCK = ".lock"
 _NO_CONTENT = {_LOCK, "run.json.tmp", ".DS_Store"}
 
@@ -119,6 +120,13 @@ class RunFolder:
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""
         return self._read("summary.json") if (self.path / "summary.json").exists() else None
+
+    def metrics(self) -> list[dict[str, float]]:
+        """The logged lines, less any last one that a trainer has yet to finish."""
+        try:
+            return list(map(json.loads, (self.path / METRICS).read_bytes().split(b"\n")[:-1]))
+        except (FileNotFoundError, ValueError):
+            raise self._damaged(METRICS) from None
 
     def write(self, name: str, value: dict[str, Any]) -> None:
         """Replaces a JSON file whole, or not at all."""

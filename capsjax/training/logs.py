@@ -11,12 +11,14 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+from capsjax.training.folder import METRICS
+
 
 class Logs:
     """Opening drops whatever was logged after `step`, since those steps will run again."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        self.path = folder / "metrics.jsonl"
+        self.path = folder / METRICS
         with self.path.open("a+b") as file:
             file.seek(0)
             file.truncate(sum(len(line) for line in file if _is_kept(line, step)))

@@ -1,7 +1,9 @@
 """A trained model, opened from its run folder."""
 
 import os
+from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import flax.linen as nn
@@ -33,10 +35,12 @@ class Run:
       class_names: in the order of the scores.
       image_shape: (height, width, channels) of the model's input.
       step: of the checkpoint.
+      path: of the folder.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         folder = RunFolder(path)
+        self.path = folder.path
         self.record = folder.record()
         self.config: ConfigDict = folder.config()
         self.class_names = list(self.record.class_names)
@@ -77,12 +81,18 @@ class Run:
         pixels = prepare_any(images, self.record.preprocessing)
         most = min(LARGEST_BATCH, self.config.batch_size // self.config.accumulate_steps)
         size = min(most, 1 << (len(pixels) - 1).bit_length())  # few sizes, so few compilations
-        parts = []
-        for start in range(0, max(len(pixels), 1), size):
-            part = _scaled(pixels[start : start + size], invert)
-            padded = np.pad(part, [(0, size - len(part)), (0, 0), (0, 0), (0, 0)])
-            parts.append(np.asarray(_apply(self.model, field, self.variables, padded))[: len(part)])
-        return np.concatenate(parts)
+        apply = partial(_apply, self.model, field, self.variables)
+        return np.concatenate(list(in_batches(apply, pixels, size, invert)))
+
+
+def in_batches(
+    function: Callable[[np.ndarray], Any], pixels: np.ndarray, size: int, invert: bool = False
+) -> Iterator[Any]:
+    """`function` of uint8 images, scaled to [0, 1], in batches that are all of one size."""
+    for start in range(0, max(len(pixels), 1), size):
+        part = _scaled(pixels[start : start + size], invert)
+        padded = np.pad(part, [(0, size - len(part)), (0, 0), (0, 0), (0, 0)])
+        yield jax.tree.map(itemgetter(slice(len(part))), jax.device_get(function(padded)))
 
 
 def _scaled(pixels: np.ndarray, invert: bool) -> np.ndarray:

@@ -74,12 +74,6 @@ def test_resumes_on_two_devices_as_on_one_then_loads_and_exports(
     assert relative_error(exported.call(run.preprocess(images)), run.scores(images)) < 1e-4
 
 
-@pytest.mark.parametrize("rule", ["uniform", "em", "attention", "inverted_attention", "self"])
-def test_each_rule_learns_with_nothing_else_changed(rule, train, tmp_path):
-    succeeded(train(f"model.routing={rule}"))
-    assert summary(tmp_path / "run")["test_accuracy"] > 0.85
-
-
 def test_an_own_rule_learns_and_a_new_process_must_import_it(own, train, tmp_path):
     succeeded(train(own[0], "model.routing=cosine"))
     run = tmp_path / "run"

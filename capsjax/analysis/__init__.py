@@ -1,0 +1,63 @@
+"""Measurements of a trained run, and their figures: all that `capsjax report` shows.
+
+A measurement takes a run from `capsjax.load`, and images as `Run.predict` does. It returns NumPy
+arrays, or raises `NotApplicable`. Its `plot_*` function turns those into a matplotlib figure.
+"""
+
+from capsjax.analysis.benefit import (
+    accuracy_by_iterations,
+    capsule_activity,
+    entropy_by_iteration,
+    plot_accuracy_by_iterations,
+    plot_capsule_activity,
+    plot_entropy_by_iteration,
+    routing_changes,
+)
+from capsjax.analysis.coupling import entropy, mean_couplings, plot_coupling_graph
+from capsjax.analysis.curves import plot_training_curves, training_curves
+from capsjax.analysis.outcomes import (
+    confident_mistakes,
+    confusion_matrix,
+    plot_confident_mistakes,
+    plot_confusion_matrix,
+    plot_reconstructions,
+    reconstructions,
+)
+from capsjax.analysis.perturbation import perturbations, plot_perturbations
+from capsjax.analysis.probe import load_test_images, untrained
+from capsjax.analysis.scrambled import plot_scrambling, scrambling
+from capsjax.analysis.steps import plot_routing_steps, routing_steps
+from capsjax.analysis.viewpoint import equivariance, plot_equivariance
+from capsjax.errors import NotApplicable
+
+__all__ = [
+    "NotApplicable",
+    "accuracy_by_iterations",
+    "capsule_activity",
+    "confident_mistakes",
+    "confusion_matrix",
+    "entropy",
+    "entropy_by_iteration",
+    "equivariance",
+    "load_test_images",
+    "mean_couplings",
+    "perturbations",
+    "plot_accuracy_by_iterations",
+    "plot_capsule_activity",
+    "plot_confident_mistakes",
+    "plot_confusion_matrix",
+    "plot_coupling_graph",
+    "plot_entropy_by_iteration",
+    "plot_equivariance",
+    "plot_perturbations",
+    "plot_reconstructions",
+    "plot_routing_steps",
+    "plot_scrambling",
+    "plot_training_curves",
+    "reconstructions",
+    "routing_changes",
+    "routing_steps",
+    "scrambling",
+    "training_curves",
+    "untrained",
+]

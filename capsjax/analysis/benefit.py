@@ -1,0 +1,138 @@
+"""Whether routing helps: the measurements of its critics."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import flax
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from capsjax.analysis import probe
+from capsjax.analysis.coupling import entropy
+from capsjax.analysis.drawing import by_name, colour, panels, short, styled
+from capsjax.errors import CapsjaxError, NotApplicable
+from capsjax.training.run import Run
+
+DEAD_BELOW = 0.05
+
+
+class Iterations(NamedTuple):
+    counts: np.ndarray
+    accuracy: np.ndarray  # (counts,)
+    changed: np.ndarray  # (counts,): the share of predictions that equal couplings do not give
+    trained_with: int
+
+
+class Changes(NamedTuple):
+    """Shares of the images, on going from equal couplings to the model's own."""
+
+    changed: float
+    mended: float  # from wrong to right
+    broken: float  # from right to wrong
+    accuracy: float
+    accuracy_if_equal: float
+
+
+class Activity(NamedTuple):
+    """Of the class capsules' children, each as (rows, columns, types)."""
+
+    peak: np.ndarray
+    mean: np.ndarray
+    dead: np.ndarray  # whether the peak is below the threshold
+    threshold: float
+
+
+def accuracy_by_iterations(
+    run: Run, images: Any, labels: Any, counts: Sequence[int] | None = None
+) -> Iterations:
+    """Tests the trained weights with each count of iterations, in every routed layer.
+
+    The default counts are 1 to 5, and the one of training.
+    """
+    rule, own = run.config.model.routing, probe.capsule_model(run).num_iterations
+    if not probe.iterates(run):
+        raise NotApplicable(f"The rule {rule} makes one pass, so it has no iterations to vary.")
+    counts = sorted({1, 2, 3, 4, 5, own}) if counts is None else [int(n) for n in counts]
+    if min(counts, default=0) < 1:
+        raise CapsjaxError(f"The counts are {counts}. Pass some whole numbers, each 1 or more.")
+    equal = probe.scores_of(run, images, equal=True).argmax(-1)
+    labels = probe.checked_labels(run, labels, len(equal))
+    variants = [{} if count == own else {"num_iterations": count} for count in counts]
+    try:
+        predictions = np.array([probe.scores_of(run, images, **x) for x in variants]).argmax(-1)
+    except (flax.errors.ScopeParamShapeError, flax.errors.ScopeParamNotFoundError):
+        raise NotApplicable(f"The parameters of the rule {rule} fix its iterations.") from None
+    return Iterations(
+        np.array(counts), np.mean(predictions == labels, 1), np.mean(predictions != equal, 1), own
+    )
+
+
+def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
+    """Compares the model with itself when every `links.softmax` gives equal couplings."""
+    probe.capsule_model(run)
+    after, before = (probe.scores_of(run, images, **x).argmax(-1) for x in ({}, {"equal": True}))
+    labels = probe.checked_labels(run, labels, len(after))
+    now, then = after == labels, before == labels
+    return Changes(*(float(x.mean()) for x in (after != before, now > then, now < then, now, then)))
+
+
+def entropy_by_iteration(run: Run, images: Any) -> np.ndarray:
+    """The class layer's couplings' `entropy`, as a mean over images and children: (iterations,)."""
+    batches = (probe.couplings_of(run, output) for output in probe.internals(run, images))
+    return np.mean([entropy(image).mean(-1) for batch in batches for image in batch], 0)
+
+
+def capsule_activity(run: Run, images: Any, threshold: float = DEAD_BELOW) -> Activity:
+    """A child is dead if no image raises its activation to `threshold`."""
+    activations = np.concatenate([x.primary.activations for x in probe.internals(run, images)])
+    peak = activations.max(0)
+    return Activity(peak, activations.mean(0), peak < threshold, threshold)
+
+
+@styled
+def plot_accuracy_by_iterations(result: Iterations) -> Figure:
+    figure, (both,) = panels(1, 2, (10, 2.8))
+    titles = "Accuracy", "Predictions that differ from those of equal couplings"
+    for axes, values, title in zip(both, (result.accuracy, result.changed), titles, strict=True):
+        axes.plot(result.counts, values, "o-", color=colour(0))
+        axes.axvline(result.trained_with, color="grey", ls=":", label="as trained")
+        axes.set(title=title, xlabel="iterations at test time", xticks=result.counts)
+        axes.set_ylim(max(values.min() - 0.01, -0.001), min(values.max() + 0.01, 1.001))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    both[0].legend()
+    return figure
+
+
+@styled
+def plot_entropy_by_iteration(
+    entropies: np.ndarray | Mapping[str, np.ndarray], num_classes: int
+) -> Figure:
+    """Of one run, or of several by name."""
+    figure, ((axes,),) = panels(1, 1, (5, 2.8))
+    most = np.log2(max(num_classes, 2))
+    lines, names = [axes.axhline(most, color="grey", ls=":")], ["equal couplings"]
+    for index, (name, bits) in enumerate(by_name(entropies).items()):
+        counts = np.arange(1, len(bits) + 1)
+        lines += axes.plot(counts, bits, "o-", color=colour(index), zorder=9 - index)
+        names.append(f"{short(name, 30)} ends at {bits[-1]:.2f}".strip())
+    axes.set(title="Mean entropy of a child's couplings", xlabel="iteration", ylabel="bits")
+    span = max(most - axes.dataLim.ymin, 0.1 * most)
+    axes.set_ylim(most - 1.1 * span, most + 0.1 * span)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(lines, names)
+    return figure
+
+
+@styled
+def plot_capsule_activity(result: Activity) -> Figure:
+    figure, ((axes,),) = panels(1, 1, (5, 2.8))
+    order = np.argsort(-result.peak, None)
+    axes.stairs(result.peak.flat[order], fill=True, color=colour(0), alpha=0.3, label="peak")
+    axes.stairs(result.mean.flat[order], fill=True, color=colour(0), label="mean")
+    axes.axhline(result.threshold, color=colour(1), ls=":", label="dead below")
+    axes.set_title(f"{result.dead.sum():,} of {result.dead.size:,} children are dead")
+    axes.set(xlabel="children, by peak", ylabel="activation", ylim=(0, 1.2), xlim=(0, len(order)))
+    axes.set_yticks(np.linspace(0, 1, 6))
+    axes.legend(ncols=3, loc="upper right", borderaxespad=0)
+    return figure

@@ -1,0 +1,122 @@
+"""Which children choose which class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy import stats
+
+from capsjax.analysis.drawing import by_name, panels, short, styled
+from capsjax.analysis.probe import couplings_of, internals
+from capsjax.training.run import Run
+
+MOST_CHILDREN, MOST_CLASSES = 400, 12  # in one graph
+_REST = -1  # the node for children of no class that is shown
+
+
+class Couplings(NamedTuple):
+    """Between the class capsules and their children, which are in the order of `activations`."""
+
+    values: np.ndarray  # (children, classes), of the last iteration
+    activations: np.ndarray  # the children's, (rows, columns, types)
+
+
+def mean_couplings(run: Run, images: Any) -> Couplings:
+    """The mean over `images`: one image in a list, say, or all those of a class."""
+    count, values, activations = 0, np.zeros(()), np.zeros(())
+    for output in internals(run, images):
+        count += len(output.scores)
+        values = values + couplings_of(run, output)[:, -1].sum(0, float)
+        activations = activations + output.primary.activations.sum(0, float)
+    return Couplings(values / count, activations / count)
+
+
+def entropy(couplings: Any) -> np.ndarray:
+    """In bits, over the last axis: 0 for a child with one parent, and log₂(parents) for equal
+    couplings. Leaky couplings are first scaled to sum to 1.
+
+    >>> print(entropy([[0.25, 0.25, 0.25, 0.25], [0, 0, 1, 0]]))
+    [2. 0.]
+    """
+    return stats.entropy(np.maximum(np.asarray(couplings, float), 1e-300), base=2, axis=-1).round(9)
+
+
+@styled
+def plot_coupling_graph(
+    couplings: Couplings | Mapping[str, Couplings], class_names: Sequence[str]
+) -> Figure:
+    """Each child beside the class to which it couples most, above a histogram of their entropies.
+
+    Several results, by name, stand side by side. A graph has the 400 most active children and the
+    12 most chosen classes. Children of other classes, or with no favourite, are in the middle.
+    """
+    results = by_name(couplings)
+    size = (0.8 + 4.6 * len(results), 5.9)
+    figure, (graphs, histograms) = panels(2, len(results), size, height_ratios=(4.6, 0.9))
+    types = max(result.activations.shape[-1] for result in results.values())
+    colours = mpl.cm.ScalarMappable(
+        mpl.colors.Normalize(-0.5, types - 0.5), mpl.colormaps["turbo"].resampled(max(types, 2))
+    )
+    for (name, result), graph, histogram in zip(results.items(), graphs, histograms, strict=True):
+        _draw_graph(graph, result, class_names, colours)
+        graph.set_title(name)
+        _draw_entropies(histogram, result.values)
+    ticks = MaxNLocator(integer=True)
+    figure.colorbar(colours, ax=graphs, label="capsule type", ticks=ticks, shrink=0.6, aspect=30)
+    return figure
+
+
+def _draw_graph(axes: Axes, result: Couplings, class_names: Sequence[str], colours: Any) -> None:
+    activations = result.activations.ravel()
+    children = np.argsort(-activations, kind="stable")[:MOST_CHILDREN]
+    values, strengths = result.values[children], activations[children]
+    chosen = np.where(np.ptp(values, 1) > 0, values.argmax(1), _REST)
+    counts = np.bincount(chosen[chosen != _REST], minlength=len(class_names))
+    classes = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
+    chosen[~np.isin(chosen, classes)] = _REST
+    hubs, places = _layout(classes, chosen)
+
+    lines = [(place, hubs[hub]) for place, hub in zip(places, chosen, strict=True)]
+    shades = [(0, 0, 0, 0.1 + 0.7 * min(x, 1)) for x in values.max(1)]
+    axes.add_collection(LineCollection(lines, colors=shades, linewidths=0.6))
+    areas = (4 + 60 * strengths / max(strengths.max(), 1e-12)) * min(1, 10 / len(children) ** 0.5)
+    types = colours.to_rgba(children % result.activations.shape[-1])
+    x, y = places.T
+    axes.scatter(x, y, s=areas, c=types, edgecolors="white", linewidths=0.3, zorder=2)
+    names = {index: short(class_names[index], 12) for index in classes}
+    if _REST in chosen:
+        names[_REST] = "other" if len(classes) < len(class_names) else "no favourite"
+    box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": "grey", "alpha": 0.9}
+    for hub, name in names.items():
+        axes.text(hubs[hub][0], hubs[hub][1], name, ha="center", va="center", bbox=box)
+    reach = max(1.4, 1.04 * np.abs(places).max())
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+    axes.set_axis_off()
+
+
+def _layout(classes: np.ndarray, chosen: np.ndarray) -> tuple[dict[int, np.ndarray], np.ndarray]:
+    """The classes on a circle, and each child on a spring from its choice."""
+    hubs = {index: place[::-1] for index, place in nx.circular_layout(classes.tolist()).items()}
+    hubs[_REST] = np.zeros(2)
+    places = np.zeros((len(chosen), 2))
+    for hub in np.unique(chosen):
+        members = np.flatnonzero(chosen == hub)
+        start = {0: (0.5, 0.5)}
+        star = nx.spring_layout(nx.star_graph(len(members)), pos=start, fixed=[0], seed=0)
+        offsets = np.array([star[index + 1] for index in range(len(members))]) - start[0]
+        radius = 0.14 + 0.3 * (len(members) / len(chosen)) ** 0.5
+        places[members] = hubs[hub] + offsets * radius / np.linalg.norm(offsets, axis=1).max()
+    return hubs, places
+
+
+def _draw_entropies(axes: Axes, values: np.ndarray) -> None:
+    bits, most = entropy(values), np.log2(max(values.shape[1], 2))
+    axes.hist(bits.clip(0, most), 50, range=(0, most), color="grey")
+    axes.set_ylabel("children")
+    axes.set_xlabel(f"entropy: mean {bits.mean():.2f} bits, of {most:.2f} for equal couplings")

@@ -1,0 +1,95 @@
+"""What the figures share. None of them touches pyplot or changes a matplotlib setting."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+COLOURS = ("#1f6fb2", "#d9622b", "#3c9463", "#8a5fbf")  # of the runs in one plot
+LARGEST_SIDE = 64  # of a picture inside a figure, which bounds the report's size
+_STYLE: Any = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser's fonts have every script
+    "text.parse_math": False,  # a class may be named $5
+}
+
+
+def styled(function: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with mpl.rc_context(_STYLE):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Any, Any]:
+    """A figure, and its axes as (rows, columns)."""
+    figure = Figure(size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def by_name(results: Any) -> Mapping[str, Any]:
+    """One result, or a mapping from each run's name to its result."""
+    return results if isinstance(results, Mapping) else {"": results}
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def name_runs(figure: Figure, names: Any) -> None:
+    """A legend above the figure, if it has several runs."""
+    if len(names) > 1:
+        lines = [mpl.lines.Line2D([], [], color=colour(index)) for index in range(len(names))]
+        figure.legend(lines, [short(x, 40) for x in names], loc="outside upper center", ncols=4)
+
+
+def short(name: str, most: int = 14) -> str:
+    name = "".join(x if x.isprintable() else " " for x in name)
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+
+
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """uint8 (height, width, 3), no larger than LARGEST_SIDE, from uint8 or floats in [0, 1]."""
+    image = np.atleast_3d(image)
+    if image.dtype != np.uint8:
+        image = np.round(255 * image.clip(0, 1)).astype(np.uint8)
+    if image.shape[2] != 3:
+        image = image.mean(2, keepdims=True).astype(np.uint8).repeat(3, 2)
+    picture = Image.fromarray(image)
+    picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    return np.asarray(picture)
+
+
+def mosaic(rows: Any) -> np.ndarray:
+    """Rows of images as one picture, with a white line between each two."""
+
+    def framed(image: np.ndarray) -> np.ndarray:
+        return np.pad(as_rgb(image), ((0, 1), (0, 1), (0, 0)), constant_values=255)
+
+    return np.vstack([np.hstack([framed(image) for image in row]) for row in rows])
+
+
+def show(axes: Axes, rows: Any, across: Any = (), down: Any = ()) -> None:
+    """Draws a mosaic, with a label for each column and row."""
+    picture = mosaic(rows)
+    extent = (-0.5, len(rows[0]) - 0.5, len(rows) - 0.5, -0.5)
+    aspect = picture.shape[0] / len(rows) / (picture.shape[1] / len(rows[0]))
+    axes.imshow(picture, extent=extent, aspect=aspect, interpolation="none")
+    axes.set_xticks(range(len(across)), across)
+    axes.set_yticks(range(len(down)), down)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)

@@ -1,0 +1,108 @@
+"""What a model gets right and wrong, and what its decoder redraws."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from sklearn import metrics
+
+from capsjax.analysis.drawing import panels, short, show, styled
+from capsjax.analysis.probe import capsule_model, checked_labels, outputs, pixels_of, scores_of
+from capsjax.errors import NotApplicable
+from capsjax.training.run import Run
+
+MOST_COUNTED, MOST_NAMED = 20, 100  # classes, in the picture of a confusion matrix
+
+
+class Mistakes(NamedTuple):
+    """The most confident first."""
+
+    rows: np.ndarray  # among the images given
+    images: np.ndarray
+    labels: np.ndarray
+    predictions: np.ndarray
+    scores: np.ndarray  # of the predicted class
+
+
+class Reconstructions(NamedTuple):
+    images: np.ndarray  # uint8
+    redrawn: np.ndarray  # in [0, 1], from the predicted class's capsule
+    predictions: np.ndarray
+
+
+def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
+    """Counts, with a row for each true class and a column for each prediction."""
+    predictions = scores_of(run, images).argmax(-1)
+    labels = checked_labels(run, labels, len(predictions))
+    return metrics.confusion_matrix(labels, predictions, labels=range(len(run.class_names)))
+
+
+def confident_mistakes(run: Run, images: Any, labels: Any, count: int = 16) -> Mistakes:
+    """The wrong predictions with the highest scores, `count` at most."""
+    pixels = pixels_of(run, images)
+    labels, scores = checked_labels(run, labels, len(pixels)), scores_of(run, pixels)
+    predictions, top = scores.argmax(-1), scores.max(-1)
+    wrong = np.flatnonzero(predictions != labels)
+    rows = wrong[np.argsort(-top[wrong], kind="stable")[:count]]
+    return Mistakes(rows, pixels[rows], labels[rows], predictions[rows], top[rows])
+
+
+def reconstructions(run: Run, images: Any) -> Reconstructions:
+    require_decoder(run)
+    pixels = pixels_of(run, images)
+    parts = [(out.reconstructions, out.scores.argmax(-1)) for out in outputs(run, pixels)]
+    return Reconstructions(pixels, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def require_decoder(run: Run) -> None:
+    if not capsule_model(run).decoder:
+        raise NotApplicable(
+            "The model has no decoder. To get one, train with loss.reconstruction_weight above 0."
+        )
+
+
+@styled
+def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Figure:
+    size = len(counts)
+    side = float(np.clip(3 + 0.25 * size, 4, 10))
+    figure, ((axes,),) = panels(1, 1, (side + 1, side))
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
+    figure.colorbar(picture, format=PercentFormatter(1), label="of the true class", shrink=0.6)
+    axes.set(xlabel="predicted", ylabel="true")
+    if size <= MOST_NAMED:
+        names, font = [short(name) for name in class_names], min(9, 550 / size)
+        upright = size <= MOST_COUNTED and max(map(len, names)) <= 3
+        axes.set_xticks(range(size), names, rotation=0 if upright else 90, fontsize=font)
+        axes.set_yticks(range(size), names, fontsize=font)
+    for row, column in np.argwhere(counts) if size <= MOST_COUNTED else ():
+        ink = "white" if shares[row, column] > 0.35 else "black"
+        axes.text(column, row, counts[row, column], color=ink, ha="center", va="center", size=8)
+    return figure
+
+
+@styled
+def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> Figure:
+    if not len(mistakes.rows):
+        raise NotApplicable("The model makes no mistakes on these images.")
+    rows = -(-len(mistakes.rows) // 8)
+    figure, grid = panels(rows, 8, (10, 1.65 * rows))
+    for axes in grid.flat:
+        axes.set_axis_off()
+    for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):
+        show(axes, [[image]])
+        true, said = short(class_names[label]), short(class_names[prediction], 10)
+        axes.set_title(f"image {row}\nis {true}\nsaid {said} ({score:.2f})", fontsize=8)
+    return figure
+
+
+@styled
+def plot_reconstructions(result: Reconstructions, class_names: Sequence[str]) -> Figure:
+    figure, ((axes,),) = panels(1, 1, (1 + 0.75 * len(result.images), 2))
+    names = [short(class_names[index], 10) for index in result.predictions]
+    show(axes, [result.images, result.redrawn], names, ["input", "redrawn"])
+    axes.tick_params("x", labelsize=8)
+    return figure

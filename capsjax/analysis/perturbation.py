@@ -1,0 +1,68 @@
+"""What each number of a class capsule means to the decoder."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from matplotlib.figure import Figure
+
+from capsjax.analysis.drawing import panels, show, styled
+from capsjax.analysis.outcomes import require_decoder
+from capsjax.analysis.probe import capsule_model, checked_labels, outputs, variables_of
+from capsjax.layers import Decoder
+from capsjax.training.run import Run
+
+PAPERS_AMOUNTS = np.linspace(-0.25, 0.25, 11)
+
+
+class Perturbations(NamedTuple):
+    images: np.ndarray  # (dim, amounts, height, width, channels) in [0, 1]
+    amounts: np.ndarray
+    pose: np.ndarray  # (dim,), before any change
+    label: int  # whose capsule it is
+
+
+def perturbations(
+    run: Run, image: Any, label: int | None = None, amounts: Any = None
+) -> Perturbations:
+    """Redraws one image with each amount added to each number of a capsule in turn.
+
+    Args:
+      label: whose capsule. By default, the predicted class's.
+      amounts: by default the paper's, from -0.25 to 0.25. They suit a squashed pose, so for
+        a pose longer than 1 they are multiplied by its length.
+    """
+    require_decoder(run)
+    output = next(outputs(run, [image]))
+    label = int(output.scores.argmax() if label is None else checked_labels(run, [label], 1)[0])
+    pose = output.capsules[0, label]
+    amounts = default_amounts(pose) if amounts is None else np.asarray(amounts, float).ravel()
+    moved = pose + amounts[:, None] * np.eye(len(pose))[:, None]
+    decoder = capsule_model(run).decoder_layer(run.image_shape)
+    decode = partial(_decode, decoder, len(run.class_names), variables_of(run, "decoder"), label)
+    return Perturbations(np.stack([decode(poses) for poses in moved]), amounts, pose, label)
+
+
+def default_amounts(pose: np.ndarray) -> np.ndarray:
+    return PAPERS_AMOUNTS * max(1, float(np.linalg.norm(pose)))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _decode(decoder: Decoder, classes: int, variables: Any, label: int, poses: Array) -> Any:
+    return decoder.apply(variables, poses[:, None].repeat(classes, 1), jnp.full(len(poses), label))
+
+
+@styled
+def plot_perturbations(result: Perturbations) -> Figure:
+    """The paper's grid: a row for each number, and a column for each amount."""
+    dim, count = result.images.shape[:2]
+    tile = min(0.5, 12 / dim)
+    figure, ((axes,),) = panels(1, 1, (0.6 + tile * count, 0.6 + tile * dim))
+    amounts = [f"{x:+.2f}" if abs(x) > 1e-9 else "0" for x in result.amounts]
+    show(axes, result.images, amounts, [str(index) for index in range(dim)])
+    axes.tick_params(labelsize=16 * tile)
+    axes.set(title="amount added", ylabel="number of the capsule")
+    return figure

@@ -1,0 +1,134 @@
+"""Runs a trained model, or a variant of it, for the measurements."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from capsjax.data.dataset import Split
+from capsjax.data.unlabelled import prepare_any
+from capsjax.errors import CapsjaxError, NotApplicable
+from capsjax.layers import Links, RoutingRule
+from capsjax.layers.routed import fields_of
+from capsjax.layers.rules import ROUTING_RULES
+from capsjax.models.base import CapsuleModel
+from capsjax.training.assessment import test_data
+from capsjax.training.run import Run, in_batches
+
+BATCH = 32  # one size, so that each variant of a model is compiled once
+
+
+def load_test_images(run: Run, data: str | None = None) -> Split:
+    """The uint8 images and the labels that `capsjax evaluate RUN --data DATA` scores."""
+    return test_data(run, data)[1]
+
+
+def untrained(run: Run) -> Run:
+    """The same model with fresh weights, from the run's seed."""
+    fresh = copy.copy(run)
+    images = jnp.zeros((1, *run.image_shape))
+    init = jax.jit(run.model.init).lower(jax.random.key(0), images)
+    hastily: Any = {"xla_backend_optimization_level": 1}  # it runs only once
+    fresh.variables = init.compile(hastily)(jax.random.key(run.config.seed), images)
+    fresh.step = 0
+    return fresh
+
+
+def pixels_of(run: Run, images: Any) -> np.ndarray:
+    """uint8, at the run's size, from whatever `Run.predict` takes."""
+    pixels = prepare_any(images, run.record.preprocessing)
+    if not len(pixels):
+        raise CapsjaxError("There are no images to measure. Pass at least one.")
+    return pixels
+
+
+def checked_labels(run: Run, labels: Any, count: int) -> np.ndarray:
+    labels, classes = np.asarray(labels), len(run.class_names)
+    whole = labels.shape == (count,) and np.issubdtype(labels.dtype, np.integer)
+    if not whole or labels.min() < 0 or labels.max() >= classes:
+        raise CapsjaxError(
+            f"Labels are {labels.dtype} of shape {labels.shape}. Pass one index into class_names, "
+            f"from 0 to {classes - 1}, for each of the {count} images."
+        )
+    return labels
+
+
+def capsule_model(run: Run) -> CapsuleModel:
+    if not isinstance(run.model, CapsuleModel):
+        raise NotApplicable(f"The model {run.config.model.name} has no capsules and no routing.")
+    return run.model
+
+
+def rule_of(run: Run) -> type[RoutingRule]:
+    return ROUTING_RULES.find(capsule_model(run).routing)
+
+
+def iterates(run: Run) -> bool:
+    return "num_iterations" in fields_of(rule_of(run))
+
+
+def variables_of(run: Run, layer: str) -> dict[str, Any]:
+    return {name: tree[layer] for name, tree in run.variables.items() if layer in tree}
+
+
+def outputs(run: Run, images: Any, **options: Any) -> Iterator[Any]:
+    """The model's `Output` for each batch, as NumPy arrays. `options` are those of `_apply`."""
+    size = min(BATCH, run.config.batch_size // run.config.accumulate_steps)
+    apply = partial(_apply, run.model, run.variables, **options)
+    return in_batches(apply, pixels_of(run, images), size)
+
+
+def internals(run: Run, images: Any) -> Iterator[Any]:
+    """`outputs` with the class layer's children, votes and couplings."""
+    capsule_model(run)
+    return outputs(run, images, internals=True)
+
+
+def couplings_of(run: Run, output: Any) -> np.ndarray:
+    if output.couplings is None:
+        raise NotApplicable(f"The rule {run.config.model.routing} does not return its couplings.")
+    return output.couplings
+
+
+def scores_of(run: Run, images: Any, **options: Any) -> np.ndarray:
+    return np.concatenate([output.scores for output in outputs(run, images, **options)])
+
+
+@partial(jax.jit, static_argnums=0, static_argnames=("internals", "num_iterations", "equal"))
+def _apply(
+    model: nn.Module,
+    variables: Any,
+    images: Array,
+    internals: bool = False,
+    num_iterations: int | None = None,
+    equal: bool = False,
+) -> Any:
+    """`num_iterations` replaces the model's, and `equal` makes all couplings equal."""
+    if num_iterations is not None or equal:
+        # These see few images, so the plain path gains more in compiling than it loses in running.
+        model = model.clone(fast=False, decoder=False)
+    if internals:
+        return model.apply(variables, images, internals=True)
+    if num_iterations is not None:
+        model = model.clone(num_iterations=num_iterations)
+    with nn.intercept_methods(partial(_equalise, equal)):
+        return model.apply(variables, images)
+
+
+class _EqualLinks(Links):
+    def softmax(self, logits: Array, leaky: bool = False) -> Array:
+        return super().softmax(jnp.zeros_like(logits), leaky)
+
+
+def _equalise(equal: bool, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+    if equal and isinstance(context.module, RoutingRule) and context.method_name == "__call__":
+        # A rule that is inspected leaves its fast path, which has a softmax of its own.
+        args = (_EqualLinks(**vars(dataclasses.replace(args[0], inspect=True))),)
+    return call(*args, **kwargs)

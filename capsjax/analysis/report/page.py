@@ -1,0 +1,61 @@
+"""Measures each part, and fills the template."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from capsjax.analysis.drawing import as_rgb, styled
+from capsjax.analysis.report.embedding import figure_uri, picture_uri
+from capsjax.analysis.report.parts import PARTS
+from capsjax.analysis.report.subject import Subject
+from capsjax.errors import NotApplicable, warn
+from capsjax.models.build import idle_model_keys
+
+_NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
+
+
+def measure(subject: Subject) -> dict[str, dict[str, Any]]:
+    """Each part by name. One that cannot apply holds only `why`."""
+    parts = {}
+    for part in tqdm(PARTS, "Measuring", unit="part", leave=False, disable=None):
+        try:
+            parts[part.__name__] = part(subject)
+        except NotApplicable as reason:
+            parts[part.__name__] = {"why": str(reason)}
+    return parts
+
+
+def render(subject: Subject, parts: dict[str, dict[str, Any]]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(
+        figure=figure_uri,
+        picture=lambda image: picture_uri(as_rgb(image)),
+        percent="{:.1%}".format,
+        count="{:,}".format,
+    )
+    idle = idle_model_keys(subject.run.config)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _NO_GLYPH)  # the browser draws the text
+        return environment.get_template("page.html").render(s=subject, parts=parts, idle=idle)
+
+
+@styled
+def save_figures(parts: dict[str, dict[str, Any]], folder: Path) -> int:
+    """Writes each figure as a PNG file, and counts them."""
+    figures = {key: x for p in parts.values() for key, x in p.items() if isinstance(x, Figure)}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _NO_GLYPH)
+        for key, figure in figures.items():
+            figure.savefig(folder / f"{key}.png", dpi=120)
+    if any(re.match(_NO_GLYPH, str(warning.message)) for warning in caught):
+        warn("The PNG files' font lacks some letters. Set font.family in your matplotlibrc.")
+    return len(figures)

@@ -1,0 +1,75 @@
+"""What a report is about: a run, its test images, and any run to compare it with."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from capsjax.analysis.probe import untrained
+from capsjax.data.dataset import Split
+from capsjax.errors import CapsjaxError, listing
+from capsjax.training.assessment import test_data
+from capsjax.training.run import Run
+
+CHOSEN, MOST_CHOSEN = 8, 16  # images that the page offers
+
+
+class Subject:
+    """Attributes:
+    test: all the test images, which `description` names.
+    chosen: rows of `test` for the sliders and the routing. The first is in the other figures too.
+    sample: that image, then others drawn at random, for the measurements that take many passes.
+    """
+
+    def __init__(
+        self, run: Run, other: Run | None, data: str | None, chosen: Sequence[int], examples: int
+    ) -> None:
+        if other and (odd := set(run.class_names) ^ set(other.class_names)):
+            raise CapsjaxError(
+                f"{other.path} has other classes than {run.path}: only one has "
+                f"{listing(sorted(odd))}. Compare runs of the same data."
+            )
+        self.run, self.other = run, other
+        self.description, self.test = test_data(run, data)
+        size = len(self.test.labels)
+        if len(chosen) > MOST_CHOSEN or not all(0 <= row < size for row in chosen):
+            raise CapsjaxError(
+                f"Cannot show --image {listing(chosen)}. "
+                f"Give up to {MOST_CHOSEN} test images, each by a number from 0 to {size - 1}."
+            )
+        self.chosen = list(chosen) or self.spread(CHOSEN)
+        others = np.random.default_rng(0).permutation(np.delete(np.arange(size), self.chosen[0]))
+        rows = np.array([self.chosen[0], *others[: examples - 1]])
+        self.sample = Split(self.test.images[rows], self.test.labels[rows])
+
+    def spread(self, count: int) -> list[int]:
+        """The first test images, skipping any whose class is ahead of another's."""
+        labels = self.test.labels
+        order = np.argsort(labels, kind="stable")
+        ranks = np.empty(len(labels), int)
+        ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+        return np.argsort(ranks, kind="stable")[:count].tolist()
+
+    @cached_property
+    def untrained(self) -> Run:
+        return untrained(self.run)
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        """By folder name, or by path if that is the same for both."""
+        name = self.run.path.resolve().name
+        if self.other is None:
+            return {name: self.run}
+        other = self.other.path.resolve().name
+        if other == name:
+            name, other = str(self.run.path), f"{self.other.path} (compared)"
+        return {name: self.run, other: self.other}
+
+    def of_each(self, measure: Callable[..., Any], *options: Any) -> dict[str, Any]:
+        """`measure` of each run on the sample, whose labels are put in that run's order."""
+        results = {}
+        for name, run in self.runs.items():
+            indices = np.array([run.class_names.index(x) for x in self.run.class_names])
+            results[name] = measure(run, self.sample.images, indices[self.sample.labels], *options)
+        return results

@@ -1,0 +1,119 @@
+"""One image's routing, an iteration at a time."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from capsjax.analysis import probe
+from capsjax.analysis.drawing import as_rgb, colour, panels, short, show, styled
+from capsjax.layers import DenseCapsules
+from capsjax.layers.rules import Averaging
+from capsjax.ops.capsules import Capsules
+from capsjax.training.run import Run
+
+PATCHES = 10  # along each side. Each hides a fifth of the side, so they overlap by half.
+MOST_CLASSES = 10  # in a picture
+VIEWS = ("by capsule", "by pixel")
+_FOR, _AGAINST = np.array([255, 140, 0]), np.array([40, 130, 255])
+
+
+class RoutingSteps(NamedTuple):
+    """Child i supports class j by c_ij û_ij · v_j / |v_j|, its part of the class's input. Under a
+    rule that averages its votes (em, self), it does so by c_ij a_i, the activation that it sends.
+    """
+
+    image: np.ndarray  # uint8
+    scores: np.ndarray  # (iterations, classes): what the model would answer if it stopped there
+    by_capsule: np.ndarray  # (iterations, classes, rows, columns): support from each position
+    by_pixel: np.ndarray  # (iterations, classes, 10, 10): what is lost when a patch is hidden
+
+
+def routing_steps(run: Run, image: Any) -> RoutingSteps:
+    """Follows the class layer's routing. While a patch is hidden, c and v keep their values."""
+    pixels = probe.pixels_of(run, [image])
+    output = next(probe.internals(run, pixels))
+    couplings = probe.couplings_of(run, output)[0]
+    parents = [Capsules(output.capsules, output.scores)] * len(couplings)
+    if probe.iterates(run):
+        layer, variables = (
+            probe.capsule_model(run).class_layer(),
+            probe.variables_of(run, "classes"),
+        )
+        parents[:-1] = _stopped_early(layer, len(couplings), variables, output.primary)
+    poses, scores = (np.concatenate(x) for x in zip(*parents, strict=True))
+    directions = poses / np.maximum(np.linalg.norm(poses, axis=-1, keepdims=True), 1e-12)
+
+    def support(output: Any) -> np.ndarray:
+        """(batch, iterations, children, classes)."""
+        if issubclass(probe.rule_of(run), Averaging):
+            return couplings * output.primary.flatten().activations[:, None, :, None]
+        along = output.votes.swapaxes(1, 2) @ directions.transpose(1, 2, 0)  # bjit
+        return couplings * along.transpose(0, 3, 2, 1)
+
+    whole = support(output)[0]
+    by_capsule = whole.reshape(len(whole), *output.primary.poses.shape[1:4], -1).sum(3)
+    left = np.concatenate([support(x).sum(2) for x in probe.internals(run, _hidden(pixels[0]))])
+    by_pixel = (whole.sum(1) - left).reshape(PATCHES, PATCHES, *scores.shape)
+    return RoutingSteps(
+        pixels[0], scores, by_capsule.transpose(0, 3, 1, 2), by_pixel.transpose(2, 3, 0, 1)
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _stopped_early(layer: DenseCapsules, count: int, variables: Any, children: Capsules) -> Any:
+    return [layer.clone(num_iterations=t).apply(variables, children) for t in range(1, count)]
+
+
+def _hidden(image: np.ndarray) -> np.ndarray:
+    """Copies of the image, each with one patch set to the median colour."""
+    centres = (np.arange(PATCHES)[:, None] + 0.5) / PATCHES
+    down, across = (abs((np.arange(n) + 0.5) / n - centres) < 1 / PATCHES for n in image.shape[:2])
+    masks = down[:, None, :, None, None] & across[None, :, None, :, None]
+    fill = np.median(image, (0, 1)).astype(np.uint8)
+    return np.where(masks, fill, image).reshape(-1, *image.shape)
+
+
+def shown_classes(steps: RoutingSteps) -> np.ndarray:
+    return np.sort(np.argsort(-steps.scores[-1], kind="stable")[:MOST_CLASSES])
+
+
+def support_pictures(steps: RoutingSteps) -> np.ndarray:
+    """The image tinted orange where it supports a class, and blue where it opposes it:
+    uint8 (iterations, views, shown classes, height, width, 3). Each view has one scale."""
+    grey = 0.6 * as_rgb(steps.image).mean(2, keepdims=True)
+    size = grey.shape[1::-1]
+
+    def tinted(values: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
+        x = np.asarray(Image.fromarray(values.astype(np.float32)).resize(size, resampling))
+        weight = 0.8 * np.sqrt(abs(x[..., None]))
+        return grey * (1 - weight) + weight * np.where(x[..., None] > 0, _FOR, _AGAINST)
+
+    views = []
+    for maps, resampling in (
+        (steps.by_capsule, Image.Resampling.NEAREST),
+        (steps.by_pixel, Image.Resampling.BILINEAR),
+    ):
+        maps = maps[:, shown_classes(steps)] / max(abs(maps).max(), 1e-12)
+        views.append([[tinted(x, resampling) for x in iteration] for iteration in maps])
+    return np.array(views).astype(np.uint8).swapaxes(0, 1)
+
+
+@styled
+def plot_routing_steps(steps: RoutingSteps, class_names: Sequence[str]) -> Figure:
+    """For each iteration, the scores and support of the ten classes that end highest."""
+    classes, count = shown_classes(steps), len(steps.scores)
+    names = [short(class_names[index], 10) for index in classes]
+    figure, grid = panels(count, 2, (10, 1.7 * count), width_ratios=(1, 3))
+    for index, pictures in enumerate(support_pictures(steps)):
+        bars, maps = grid[index]
+        bars.barh(range(len(classes)), steps.scores[index, classes], color=colour(0))
+        bars.set_yticks(range(len(classes)), names, fontsize=7)
+        bars.set(xlim=(0, 1), title=f"Scores after iteration {index + 1}")
+        bars.invert_yaxis()
+        show(maps, pictures, names, VIEWS)
+    return figure

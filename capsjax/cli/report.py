@@ -1,0 +1,56 @@
+"""Writes one page that shows what a run's model does, and what its capsules do."""
+
+import argparse
+from pathlib import Path
+
+from capsjax.errors import CapsjaxError
+from capsjax.training.folder import RunFolder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", type=Path, help="a run folder")
+    add("--data", metavar="X", help="the run's data, moved; or other data with the same classes")
+    add("--compare", metavar="OTHER_RUN", type=Path, help="lay this run, such as a CNN, over RUN")
+    add(
+        "--image",
+        metavar="N",
+        type=int,
+        action="append",
+        default=[],
+        help="look inside test image N, counted from 0; may be repeated",
+    )
+    add(
+        "--examples",
+        metavar="N",
+        type=int,
+        default=500,
+        help="test images for the measurements that take many passes (default: 500)",
+    )
+    add("--output", metavar="FILE", type=Path, help="default: RUN/report.html")
+    add("--figures", metavar="FOLDER", type=Path, help="also save each figure there, as PNG")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.examples < 1:
+        raise CapsjaxError(f"--examples is {arguments.examples}. It must be 1 or more.")
+    file = arguments.output or RunFolder(arguments.run).path / "report.html"
+    if file.suffix not in (".html", ".htm") or file.is_dir():
+        raise CapsjaxError(f"Cannot write the page to {file}. Name a file that ends in .html.")
+
+    from capsjax.analysis.report import page
+    from capsjax.analysis.report.subject import Subject
+    from capsjax.training.run import load
+
+    trained, other = load(arguments.run), arguments.compare and load(arguments.compare)
+    subject = Subject(trained, other, arguments.data, arguments.image, arguments.examples)
+    for folder in filter(None, (file.parent, arguments.figures)):
+        folder.mkdir(parents=True, exist_ok=True)
+    parts = page.measure(subject)
+    draft = file.with_name(f"{file.name}.tmp")
+    draft.write_text(page.render(subject, parts), "utf-8", "replace")
+    draft.replace(file)
+    print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
+    if arguments.figures:
+        count = page.save_figures(parts, arguments.figures)
+        print(f"Saved {count} figures in {arguments.figures}.")

@@ -1,0 +1,112 @@
+import base64
+import html
+import re
+import shutil
+
+import numpy as np
+import pytest
+from support import assert_refused, digits, succeeded, summary
+
+import capsjax
+from capsjax.analysis.report import page, parts, sliders
+from capsjax.analysis.report.subject import Subject
+
+
+def reasons(text):
+    found = re.findall(r'data-part="(\w+)"><strong>.*?</strong>(.*?)</p>', text)
+    return {name: html.unescape(why) for name, why in found}
+
+
+def test_the_page_has_every_section_and_lays_the_other_run_over(report):
+    text = report.page.read_text("utf-8")
+    assert reasons(text) == {}
+    readings = re.findall(r'<section.*?<p class="how">(.*?)</p>', text, re.S)
+    assert [len(re.findall(r"\.(?:\s|$)", reading)) for reading in readings] == [2] * 10
+    assert f"{summary(report.run)['test_accuracy']:.2%}" in text
+    assert re.search(r"loses [-\d.]+% of its score in capsules, and [-\d.]+% in plain", text)
+    drawings = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))
+    assert sum(b">plain</text>" in x for x in drawings) == 5  # curves, three transformations, tiles
+
+
+def test_a_cnn_says_what_it_lacks_and_saves_its_figures(cli, report, tmp_path):
+    flags = "--examples=4", f"--output={tmp_path}/cnn.html", f"--figures={tmp_path}/figures"
+    result = cli("report", report.other, *flags)
+    assert "Saved" in succeeded(result) and result.err.count("font lacks some letters") == 1
+    missing = reasons((tmp_path / "cnn.html").read_text("utf-8"))
+    missing.pop("mistakes", None)
+    assert set(missing) == {"reconstructions", "perturbations", "couplings", "steps", "activity"}
+    assert all("has no capsules" in why for why in missing.values())
+    assert {"curves.png", "rotate.png"} < {file.name for file in (tmp_path / "figures").iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("rule", "lacks"),
+    [
+        ("uniform", {"couplings", "changes", "iterations"}),
+        ("em", set()),
+        ("attention", {"iterations"}),
+        ("inverted_attention", set()),
+        ("self", {"iterations"}),
+    ],
+)
+def test_each_rule_learns_with_nothing_else_changed_and_can_be_seen(rule, lacks, train, tmp_path):
+    succeeded(train(f"model.routing={rule}"))
+    assert summary(tmp_path / "run")["test_accuracy"] > 0.85
+    run, missing = capsjax.load(tmp_path / "run"), set()
+    subject = Subject(run, None, None, [0], 4)
+    vars(subject)["untrained"] = run  # which spares a compilation
+    for part in (parts.couplings, parts.steps, parts.changes, parts.entropy):
+        try:
+            part(subject)
+        except capsjax.analysis.NotApplicable:
+            missing.add(part.__name__)
+    try:
+        capsjax.analysis.accuracy_by_iterations(run, *subject.sample, [3])
+    except capsjax.analysis.NotApplicable:
+        missing.add("iterations")
+    assert missing == lacks
+
+    steps = capsjax.analysis.routing_steps(run, subject.sample.images[0])
+    assert steps.scores[-1] == pytest.approx(run.scores(subject.sample.images[:1])[0], abs=1e-4)
+    assert len(steps.scores) == (1 if "iterations" in lacks else 3)
+    assert abs(steps.by_capsule).max() > 0
+
+
+def test_a_hundred_classes_in_colour_with_no_decoder(train, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (500, 12, 16, 3), np.uint8)
+    labels = np.array([f"猫 ${index % 100}_$" for index in range(500)])
+    np.savez(tmp_path / "x.npz", images=images, labels=labels)
+    flags = "num_steps=1", "loss.reconstruction_weight=0", "data.image_size=12x16"
+    succeeded(train(*flags, "model.num_iterations=2", data=tmp_path / "x.npz"))
+    subject = Subject(capsjax.load(tmp_path / "run"), None, None, [], 4)
+    text = page.render(subject, page.measure(subject))
+    assert set(reasons(text)) == {"reconstructions", "perturbations"}
+    assert "no decoder" in reasons(text)["perturbations"]
+    assert len(text.encode()) < 5e6  # which leaves room for a decoder
+
+
+def test_a_large_decoder_is_thinned_to_fit(tiny_run, monkeypatch):
+    run, images = capsjax.load(tiny_run), digits((1,), 2)[0]
+    monkeypatch.setattr(sliders, "MOST_WEIGHTS", 500)
+    packed = sliders.sliders_for(run, images)
+    assert packed["shape"] == (7, 7, 1)
+    assert sum(len(base64.b64decode(layer["kernel"])) for layer in packed["layers"]) <= 500
+    monkeypatch.setattr(sliders, "MOST_WEIGHTS", 40)
+    with pytest.raises(capsjax.analysis.NotApplicable, match="too large"):
+        sliders.sliders_for(run, images)
+
+
+def test_data_that_has_moved_is_asked_for(cli, copied_run, tiny_data, tmp_path):
+    config = copied_run / "config.json"
+    config.write_text(config.read_text().replace("digits.npz", "gone.npz"))
+    assert_refused(cli("report", copied_run), "no longer at", "--data")
+    moved = shutil.copy(tiny_data, tmp_path)
+    assert_refused(cli("report", copied_run, "--data", moved, "--image=101"), "from 0 to 100")
+
+
+def test_mistakes_get_a_short_error(cli, copied_run, report, tmp_path):
+    assert_refused(cli("report", tmp_path), "not a run")
+    assert_refused(cli("report", copied_run, "--compare", report.other), "other classes")
+    assert_refused(cli("report", copied_run, "--examples=0"), "1 or more")
+    assert_refused(cli("report", copied_run, "--output", copied_run / "run.json"), ".html")
+    assert not list(copied_run.glob("report*"))
