@@ -1,12 +1,21 @@
+import gc
 import os
 import shutil
 import tempfile
+from importlib.metadata import version
 
 # Before JAX loads: the tests share compilations with each other, and none with the user.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="capsjax-tests-")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # compiling is most of their time
+# Compiling is most of their time. The demo's test runs XLA as users do.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it has dropped
+    os.environ["XLA_FLAGS"] += (
+        " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1 --xla_cpu_multi_thread_eigen=false"
+    )
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "1"
 
@@ -15,6 +24,10 @@ import pytest
 from support import Result, digits, tiny_arguments
 
 from capsjax.cli import main
+
+
+def pytest_configure():
+    gc.set_threshold(100_000, 20, 100)  # tracing makes many objects and little garbage
 
 
 def pytest_unconfigure():

@@ -11,14 +11,14 @@ from pathlib import Path
 import jax
 import pytest
 from PIL import Image
-from support import ROOT, digits
+from support import ROOT, digits, shared
 
 from capsjax.cli import main
 from capsjax.cli.train import parse_overrides
 from capsjax.training.checks import RULES
 from capsjax.training.config import read_config
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks" / "README.md"]
 
 
 def blocks(page, language):
@@ -33,7 +33,10 @@ def commands(page):
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """A folder in which `make demo` and the README's commands for a trained run have run."""
-    folder = tmp_path_factory.mktemp("checkout")
+    return shared(tmp_path_factory, "checkout", use_the_readme)
+
+
+def use_the_readme(folder):
     for name in ("train.py", "configs"):
         (folder / name).symlink_to(ROOT / name)
     Image.fromarray(255 - digits((7,), 1)[0][0]).save(folder / "seven.png")
@@ -43,9 +46,9 @@ def checkout(tmp_path_factory):
     out = subprocess.check_output(demo, cwd=folder, env={**os.environ, "XLA_FLAGS": ""}, text=True)
     (folder / "demo.txt").write_text(out)
     using = [words[1:] for words in commands(PAGES[0]) if "runs/quickstart" in words]
+    using = [[*words, "--examples=8"] if words[0] == "report" else words for words in using]
     with contextlib.chdir(folder):
-        assert [main(words) for words in using] == [0, 0, 0]
-    return folder
+        assert [main(words) for words in using] == [0, 0, 0, 0]
 
 
 def test_the_demo_learns_and_says_that_it_uses_a_sample(checkout):
@@ -53,6 +56,12 @@ def test_the_demo_learns_and_says_that_it_uses_a_sample(checkout):
         r"Test accuracy (.*)% on 2,000 images \(a sample", (checkout / "demo.txt").read_text()
     )
     assert float(result[1]) > 80
+
+
+def test_the_readmes_command_draws_the_pictures_that_it_shows(checkout):
+    assert (checkout / "runs" / "quickstart" / "report.html").stat().st_size < 10e6
+    shown = {file.name for file in (ROOT / "docs" / "pictures").iterdir()}
+    assert shown <= {file.name for file in (checkout / "pictures").iterdir()}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +96,7 @@ def test_every_config_key_is_documented():
     assert set(RULES) <= set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "config.md").read_text()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text())
+    targets = re.findall(r'(?:\]\(|src=")(?!https:|#)([^)#"]+)', page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -95,7 +95,7 @@ def plot_accuracy_by_iterations(result: Iterations) -> Figure:
     figure, (both,) = panels(1, 2, (10, 2.8))
     titles = "Accuracy", "Predictions that differ from those of equal couplings"
     for axes, values, title in zip(both, (result.accuracy, result.changed), titles, strict=True):
-        axes.plot(result.counts, values, "o-", color=colour(0))
+        axes.plot(result.counts, values, "o-", color=colour(0), clip_on=False)
         axes.axvline(result.trained_with, color="grey", ls=":", label="as trained")
         axes.set(title=title, xlabel="iterations at test time", xticks=result.counts)
         axes.set_ylim(max(values.min() - 0.01, -0.001), min(values.max() + 0.01, 1.001))
@@ -115,7 +115,7 @@ def plot_entropy_by_iteration(
     for index, (name, bits) in enumerate(by_name(entropies).items()):
         counts = np.arange(1, len(bits) + 1)
         lines += axes.plot(counts, bits, "o-", color=colour(index), zorder=9 - index)
-        names.append(f"{short(name, 30)} ends at {bits[-1]:.2f}".strip())
+        names.append(f"{short(name, 30)} ends at {bits[-1]:.3f}".strip())
     axes.set(title="Mean entropy of a child's couplings", xlabel="iteration", ylabel="bits")
     span = max(most - axes.dataLim.ymin, 0.1 * most)
     axes.set_ylim(most - 1.1 * span, most + 0.1 * span)

@@ -1,5 +1,6 @@
 """Which children choose which class."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -60,9 +61,8 @@ def plot_coupling_graph(
     size = (0.8 + 4.6 * len(results), 5.9)
     figure, (graphs, histograms) = panels(2, len(results), size, height_ratios=(4.6, 0.9))
     types = max(result.activations.shape[-1] for result in results.values())
-    colours = mpl.cm.ScalarMappable(
-        mpl.colors.Normalize(-0.5, types - 0.5), mpl.colormaps["turbo"].resampled(max(types, 2))
-    )
+    palette = mpl.colors.ListedColormap(mpl.colormaps["turbo"](np.linspace(0.08, 0.95, types)))
+    colours = mpl.cm.ScalarMappable(mpl.colors.Normalize(-0.5, types - 0.5), palette)
     for (name, result), graph, histogram in zip(results.items(), graphs, histograms, strict=True):
         _draw_graph(graph, result, class_names, colours)
         graph.set_title(name)
@@ -89,12 +89,14 @@ def _draw_graph(axes: Axes, result: Couplings, class_names: Sequence[str], colou
     types = colours.to_rgba(children % result.activations.shape[-1])
     x, y = places.T
     axes.scatter(x, y, s=areas, c=types, edgecolors="white", linewidths=0.3, zorder=2)
-    names = {index: short(class_names[index], 12) for index in classes}
+    names = {index: short(class_names[index], 18) for index in classes}
     if _REST in chosen:
         names[_REST] = "other" if len(classes) < len(class_names) else "no favourite"
     box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": "grey", "alpha": 0.9}
+    font = 9 if max(map(len, names.values())) <= 3 else 6.5  # or the names hide the children
     for hub, name in names.items():
-        axes.text(hubs[hub][0], hubs[hub][1], name, ha="center", va="center", bbox=box)
+        (x, y), name = hubs[hub], textwrap.fill(name, 10)
+        axes.text(x, y, name, ha="center", va="center", bbox=box, size=font)
     reach = max(1.4, 1.04 * np.abs(places).max())
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_axis_off()
@@ -118,5 +120,7 @@ def _layout(classes: np.ndarray, chosen: np.ndarray) -> tuple[dict[int, np.ndarr
 def _draw_entropies(axes: Axes, values: np.ndarray) -> None:
     bits, most = entropy(values), np.log2(max(values.shape[1], 2))
     axes.hist(bits.clip(0, most), 50, range=(0, most), color="grey")
+    axes.margins(y=0.45)
     axes.set_ylabel("children")
-    axes.set_xlabel(f"entropy: mean {bits.mean():.2f} bits, of {most:.2f} for equal couplings")
+    axes.set_xlabel(f"entropy: mean {bits.mean():.3f} bits, of {most:.3f} for equal couplings")
+    axes.text(0.02, 0.85, f"largest coupling {values.max():.3f}", transform=axes.transAxes)

@@ -43,12 +43,14 @@ def plot_training_curves(curves: Curves | Mapping[str, Curves]) -> Figure:
             validation = getattr(run, f"validation_{key}")
             kept = np.isfinite(validation)
             axes.plot(run.images_seen[kept], validation[kept], "o", color=colour(index), ms=4)
-    losses.set(title="Loss", xlabel="images seen", yscale="log")
+    losses.set(title="Loss", xlabel="images seen")
     accuracies.set(title="Accuracy", xlabel="images seen")
     accuracies.xaxis.set_major_formatter(EngFormatter(sep=""))
     accuracies.yaxis.set_major_formatter(PercentFormatter(1))
-    losses.yaxis.set_major_formatter("{x:g}")
-    losses.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+    if losses.dataLim.ymax > 8 * losses.dataLim.ymin > 0:
+        losses.set_yscale("log")
+        losses.yaxis.set_major_formatter("{x:g}")
+        losses.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
     keys = [Line2D([], [], color="grey", lw=1), Line2D([], [], color="grey", marker="o", ls="")]
     accuracies.legend(keys, ["training", "validation"], loc="lower right")
     name_runs(figure, runs)

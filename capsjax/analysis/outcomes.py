@@ -14,6 +14,7 @@ from capsjax.analysis.probe import capsule_model, checked_labels, outputs, pixel
 from capsjax.errors import NotApplicable
 from capsjax.training.run import Run
 
+MISTAKES = 16
 MOST_COUNTED, MOST_NAMED = 20, 100  # classes, in the picture of a confusion matrix
 
 
@@ -35,15 +36,24 @@ class Reconstructions(NamedTuple):
 
 def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     """Counts, with a row for each true class and a column for each prediction."""
-    predictions = scores_of(run, images).argmax(-1)
-    labels = checked_labels(run, labels, len(predictions))
-    return metrics.confusion_matrix(labels, predictions, labels=range(len(run.class_names)))
+    scores = scores_of(run, images)
+    return count_confusions(checked_labels(run, labels, len(scores)), scores)
 
 
-def confident_mistakes(run: Run, images: Any, labels: Any, count: int = 16) -> Mistakes:
+def count_confusions(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return metrics.confusion_matrix(labels, scores.argmax(-1), labels=range(scores.shape[1]))
+
+
+def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
     """The wrong predictions with the highest scores, `count` at most."""
     pixels = pixels_of(run, images)
-    labels, scores = checked_labels(run, labels, len(pixels)), scores_of(run, pixels)
+    labels = checked_labels(run, labels, len(pixels))
+    return rank_mistakes(pixels, labels, scores_of(run, pixels), count)
+
+
+def rank_mistakes(
+    pixels: np.ndarray, labels: np.ndarray, scores: np.ndarray, count: int = MISTAKES
+) -> Mistakes:
     predictions, top = scores.argmax(-1), scores.max(-1)
     wrong = np.flatnonzero(predictions != labels)
     rows = wrong[np.argsort(-top[wrong], kind="stable")[:count]]
@@ -94,8 +104,8 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
         axes.set_axis_off()
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):
         show(axes, [[image]])
-        true, said = short(class_names[label]), short(class_names[prediction], 10)
-        axes.set_title(f"image {row}\nis {true}\nsaid {said} ({score:.2f})", fontsize=8)
+        true, said = short(class_names[label]), short(class_names[prediction])
+        axes.set_title(f"image {row} ({score:.2f})\nis {true}\nsaid {said}", fontsize=8)
     return figure
 
 

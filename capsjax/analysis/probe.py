@@ -23,6 +23,9 @@ from capsjax.training.assessment import test_data
 from capsjax.training.run import Run, in_batches
 
 BATCH = 32  # one size, so that each variant of a model is compiled once
+# Below this many parameters, a variant that sees few images gains more from the plain path's quick
+# compilation than it loses in running.
+SMALL = 2_000_000
 
 
 def load_test_images(run: Run, data: str | None = None) -> Split:
@@ -101,7 +104,13 @@ def scores_of(run: Run, images: Any, **options: Any) -> np.ndarray:
     return np.concatenate([output.scores for output in outputs(run, images, **options)])
 
 
-@partial(jax.jit, static_argnums=0, static_argnames=("internals", "num_iterations", "equal"))
+@partial(
+    jax.jit,
+    static_argnums=0,
+    static_argnames=("internals", "num_iterations", "equal"),
+    # XLA would spend seconds on the softmax of equal logits, and print an alarm.
+    compiler_options={"xla_disable_hlo_passes": "constant_folding"},
+)
 def _apply(
     model: nn.Module,
     variables: Any,
@@ -112,8 +121,9 @@ def _apply(
 ) -> Any:
     """`num_iterations` replaces the model's, and `equal` makes all couplings equal."""
     if num_iterations is not None or equal:
-        # These see few images, so the plain path gains more in compiling than it loses in running.
-        model = model.clone(fast=False, decoder=False)
+        model = model.clone(decoder=False)
+        if sum(x.size for x in jax.tree.leaves(variables)) < SMALL:
+            model = model.clone(fast=False)
     if internals:
         return model.apply(variables, images, internals=True)
     if num_iterations is not None:

@@ -50,10 +50,15 @@ class Links:
         _, parents, k, dim = self.weights.shape
         return self.poses.shape[-2], parents, self.poses.shape[-1] // k * dim
 
+    @property
+    def matrix(self) -> bool:
+        """Whether poses are n x n matrices."""
+        return self.poses.shape[-1] != self.weights.shape[2]
+
     def votes(self) -> Array:
         """û_ij = u_i W_ij, as (..., children, parents, dim) in at least float32."""
         w, k = self.weights, self.poses.shape[-1]
-        if k != w.shape[2]:  # one block-diagonal product costs less than transposing the matrices
+        if self.matrix:  # one block-diagonal product costs less than transposing the matrices
             w = jnp.kron(jnp.eye(w.shape[2], dtype=w.dtype)[None, None], w)
         poses = self.poses.reshape(-1, len(w), k).astype(w.dtype)
         votes = choose(self.fast, cast_votes_fast, cast_votes, poses, w)

@@ -1,5 +1,6 @@
 """The built-in routing rules: each holds its parameters, and calls its function in ops."""
 
+import math
 from functools import partial
 from typing import Any, ClassVar
 
@@ -91,9 +92,12 @@ class EM(Averaging):
 
     @nn.compact
     def __call__(self, links: Links) -> Routed:
+        # A squashed child's vote starts with a variance of about 1 / dim in each number. Unless β_u
+        # cancels its logarithm, one parent's activation saturates at once, and never recovers.
+        start = 0 if links.matrix else math.log(links.shape[2]) / 2
         beta_u, beta_a = (
-            self.param(name, nn.initializers.zeros, links.shape[1:2], self.param_dtype)
-            for name in ("beta_u", "beta_a")
+            self.param(name, nn.initializers.constant(x), links.shape[1:2], self.param_dtype)
+            for name, x in (("beta_u", start), ("beta_a", 0))
         )
         return route_em(
             links.votes(),

@@ -159,7 +159,7 @@ def test_the_graph_puts_each_child_beside_its_favourite():
     hubs, dots = np.array([text.get_position() for text in axes.texts]), axes.collections[1]
     nearest = np.linalg.norm(dots.get_offsets()[:, None] - hubs, axis=-1).argmin(1)
     assert nearest.tolist() == [*favourites, 3, 3]
-    assert axes.texts[3].get_text() == "no favourite"
+    assert axes.texts[3].get_text().split() == ["no", "favourite"]
     colours = dots.get_facecolors()
     assert (colours[2:] == colours[:-2]).all() and (colours[0] != colours[1]).any()
     assert dict(mpl.rcParams) == settings

@@ -96,6 +96,13 @@ def test_matrix_votes_share_w_across_positions_and_gain_coordinates():
     assert couplings.shape == (2, 3, 20, 3)
 
 
+def test_em_starts_unsaturated_above_squashed_children():
+    children = capsjax.squash(9 * normal(0, 8, 64, 8))
+    layer = DenseCapsules(routing="em")
+    parents, _ = jax.jit(layer.init_with_output)(KEY, children)
+    assert 0.3 < parents.activations.mean() < 0.8
+
+
 def test_inspection_gives_the_votes_that_were_routed():
     layer, children = DenseCapsules(3, 5, routing="inverted_attention"), grid(1, 3)
     variables = {"params": random_params(layer, children)}

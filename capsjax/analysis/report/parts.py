@@ -7,6 +7,7 @@ import numpy as np
 
 from capsjax import analysis
 from capsjax.analysis.drawing import mosaic, short
+from capsjax.analysis.outcomes import count_confusions, rank_mistakes
 from capsjax.analysis.probe import rule_of
 from capsjax.analysis.report.embedding import picture_uri
 from capsjax.analysis.report.sliders import sliders_for
@@ -15,6 +16,7 @@ from capsjax.analysis.steps import VIEWS, shown_classes, support_pictures
 from capsjax.analysis.viewpoint import TRANSFORMATIONS
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers.rules import Averaging, Uniform
+from capsjax.models.build import loss_name
 
 Part = dict[str, Any]  # a matplotlib figure's key is also the name of its file
 
@@ -24,11 +26,12 @@ def curves(subject: Subject) -> Part:
         results = {name: analysis.training_curves(run) for name, run in subject.runs.items()}
     except CapsjaxError as error:  # a run opens without its log
         raise NotApplicable(str(error)) from None
-    return {"curves": analysis.plot_training_curves(results)}
+    spread = any(loss_name(run.config) == "spread" for run in subject.runs.values())
+    return {"curves": analysis.plot_training_curves(results), "spread": spread}
 
 
 def confusion(subject: Subject) -> Part:
-    counts, names = analysis.confusion_matrix(subject.run, *subject.test), subject.run.class_names
+    counts, names = count_confusions(subject.test.labels, subject.scores), subject.run.class_names
     wrong = counts - np.diag(counts.diagonal())
     worst = zip(*np.unravel_index(np.argsort(-wrong, None)[:3], wrong.shape), strict=True)
     return {
@@ -39,7 +42,7 @@ def confusion(subject: Subject) -> Part:
 
 
 def mistakes(subject: Subject) -> Part:
-    result = analysis.confident_mistakes(subject.run, *subject.test)
+    result = rank_mistakes(*subject.test, subject.scores)
     return {"mistakes": analysis.plot_confident_mistakes(result, subject.run.class_names)}
 
 

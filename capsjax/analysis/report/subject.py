@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.analysis.probe import untrained
+from capsjax.analysis.probe import scores_of, untrained
 from capsjax.data.dataset import Split
 from capsjax.errors import CapsjaxError, listing
 from capsjax.training.assessment import test_data
@@ -50,6 +50,10 @@ class Subject:
         ranks = np.empty(len(labels), int)
         ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
         return np.argsort(ranks, kind="stable")[:count].tolist()
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return scores_of(self.run, self.test.images)
 
     @cached_property
     def untrained(self) -> Run:
