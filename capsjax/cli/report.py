@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from capsjax.cli.train import keep_freed_memory
 from capsjax.errors import CapsjaxError
 from capsjax.training.folder import RunFolder
 
@@ -38,8 +37,6 @@ def run(arguments: argparse.Namespace) -> None:
     file = arguments.output or RunFolder(arguments.run).path / "report.html"
     if file.suffix not in (".html", ".htm") or file.is_dir():
         raise CapsjaxError(f"Cannot write the page to {file}. Name a file that ends in .html.")
-
-    keep_freed_memory()
 
     from capsjax.analysis.report import page
     from capsjax.analysis.report.subject import Subject

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import jinja2
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from capsjax.analysis.benefit import accuracy_by_iterations
 from capsjax.analysis.drawing import as_rgb, styled
 from capsjax.analysis.report.embedding import figure_uri, picture_uri
 from capsjax.analysis.report.parts import PARTS
@@ -24,14 +22,11 @@ _NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 def measure(subject: Subject) -> dict[str, dict[str, Any]]:
     """Each part by name. One that cannot apply holds only `why`."""
     parts = {}
-    with ThreadPoolExecutor(1) as ahead:
-        # Only to compile, on another core, what a late part needs. That part meets any error again.
-        ahead.submit(accuracy_by_iterations, subject.run, *(x[:1] for x in subject.sample))
-        for part in tqdm(PARTS, "Measuring", unit="part", leave=False, disable=None):
-            try:
-                parts[part.__name__] = part(subject)
-            except NotApplicable as reason:
-                parts[part.__name__] = {"why": str(reason)}
+    for part in tqdm(PARTS, "Measuring", unit="part", leave=False, disable=None):
+        try:
+            parts[part.__name__] = part(subject)
+        except NotApplicable as reason:
+            parts[part.__name__] = {"why": str(reason)}
     return parts
 
 
