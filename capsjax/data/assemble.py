@@ -8,7 +8,7 @@ import numpy as np
 
 from capsjax.data.dataset import Dataset, Part, Preprocessing, Source, Split
 from capsjax.data.preprocess import plan, prepare
-from capsjax.data.splitting import hold_out
+from capsjax.data.splitting import hold_out, share_of_each_class
 from capsjax.errors import CapsjaxError, listing, warn
 
 
@@ -50,6 +50,7 @@ def assemble(
     channels: int | None = None,
     test_fraction: float,
     validation_fraction: float,
+    train_fraction: float = 1,
     split_seed: int,
 ) -> Dataset:
     """Where `size` or `channels` is None, the training images decide."""
@@ -63,7 +64,12 @@ def assemble(
         splits = [Split(images[..., :1].copy(), labels) for images, labels in splits]
     if (brightest := splits[0].images.max()) <= 16:
         warn(f"The images are nearly black: no pixel is above {brightest} of 255. Rescale them.")
-    return Dataset(source.description, names, to, splits[0], splits[1], splits[2], held_out)
+    train, validation, test = splits
+    if train_fraction < 1:  # last, so that nothing else depends on it
+        rows = share_of_each_class(train.labels, train_fraction, (split_seed, 2))
+        train = Split(train.images[rows], train.labels[rows])
+    unused = len(splits[0].labels) - len(train.labels)
+    return Dataset(source.description, names, to, train, validation, test, held_out, unused)
 
 
 def decode(part: Part, to: Preprocessing, class_names: Sequence[str]) -> Split:

@@ -81,6 +81,7 @@ class Dataset:
     validation: Split
     test: Split
     held_out: dict[str, list] = field(default_factory=dict)  # ids of splits cut from training
+    unused: int = 0  # training examples that `train` leaves out
 
     def fingerprint(self) -> str:
         """Changes with any pixel, label or class name, and with their order."""

@@ -1,4 +1,4 @@
-"""Cuts held-out examples from the training ones."""
+"""Cuts held-out examples from the training ones, and thins those that are left."""
 
 import numpy as np
 
@@ -26,3 +26,12 @@ def hold_out(part: Part, fraction: float, seed: tuple[int, ...]) -> tuple[Part, 
             taken = np.cumsum(sizes[members])
             held[members[: 1 + np.argmin(np.abs(taken[:-1] - fraction * taken[-1]))]] = True
     return part.take(np.flatnonzero(~held[groups])), part.take(np.flatnonzero(held[groups]))
+
+
+def share_of_each_class(labels: np.ndarray, fraction: float, seed: tuple[int, ...]) -> np.ndarray:
+    """Rows, at least one of each class. With one seed, a larger share includes a smaller one."""
+    rng, rows = np.random.default_rng(seed), []
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        rows.append(members[: max(1, round(fraction * len(members)))])
+    return np.sort(np.concatenate(rows))

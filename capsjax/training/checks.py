@@ -64,6 +64,7 @@ RULES = {
         (_AMOUNT, "schedule.minimum augment.rotate loss.absent_weight loss.reconstruction_weight"),
         (_FRACTION, "schedule.warmup_fraction data.validation_fraction augment.zoom"),
         (_number(lambda x: 0 < x < 1, "a number between 0 and 1"), "data.test_fraction"),
+        (_number(lambda x: 0 < x <= 1, "a number above 0, up to 1"), "data.train_fraction"),
         (_UNIT, "augment.brightness augment.contrast loss.m_plus loss.m_minus"),
         (_SWITCH, "data.balanced augment.flip model.leaky model.stop_gradient"),
         (_SWITCH, "model.routing_bias model.official_init model.fast"),

@@ -36,6 +36,7 @@ def default_config() -> ConfigDict:
                 "channels": placeholder(int),
                 "test_fraction": 0.15,
                 "validation_fraction": 0.1,
+                "train_fraction": 1.0,
                 "split_seed": 0,
                 "balanced": placeholder(bool),
             },

@@ -30,7 +30,7 @@ class Record:
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     fingerprint: str
-    examples: int  # in all splits
+    examples: int  # in all splits, whether used or not
     brightness: tuple[float, float]  # the range of the training images' median pixels, in [0, 1]
 
     @classmethod
@@ -41,7 +41,7 @@ class Record:
             data.class_names,
             data.preprocessing,
             data.fingerprint(),
-            sum(len(split.labels) for split in (data.train, data.validation, data.test)),
+            data.unused + sum(len(x.labels) for x in (data.train, data.validation, data.test)),
             (float(medians.min()), float(medians.max())),
         )
 

@@ -27,6 +27,7 @@ def load_data(config: ConfigDict, source: Source | None = None) -> Dataset:
         channels=data.channels,
         test_fraction=data.test_fraction,
         validation_fraction=data.validation_fraction,
+        train_fraction=data.train_fraction,
         split_seed=data.split_seed,
     )
 

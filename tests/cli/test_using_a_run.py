@@ -76,7 +76,7 @@ def test_evaluate_matches_classes_by_name(cli, tiny_run, tmp_path):
 
 def test_moved_data_gives_the_same_held_out_images(cli, train, tmp_path):
     names = {0: "=1+1", 1: "b, c", 2: "d"}
-    succeeded(train(data=save_classes(tmp_path / "here", names)))
+    succeeded(train("data.train_fraction=0.5", data=save_classes(tmp_path / "here", names)))
     moved, run = shutil.move(tmp_path / "here", tmp_path / "there"), tmp_path / "run"
     assert_refused(cli("evaluate", run), "--data")
     result = json.loads(succeeded(cli("evaluate", run, "--data", moved, "--format=json")))

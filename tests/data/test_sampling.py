@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from support import load_path
 
 from capsjax.data.augment import augment
 from capsjax.data.batches import Sampler
@@ -32,6 +33,20 @@ def test_held_out_examples_are_stratified_seeded_and_not_trained_on():
     assert sorted([*rest.ids, *held.ids]) == list(range(200))
     again, other = (hold_out(part, 0.2, (seed,))[1].ids.tolist() for seed in (0, 1))
     assert again == held.ids.tolist() != other
+
+
+def test_a_training_fraction_is_stratified_and_nested_and_spares_the_other_splits(tmp_path):
+    ids = np.arange(200, dtype=np.uint8)[:, None, None].repeat(8, 1).repeat(8, 2)
+    np.savez(tmp_path / "x.npz", images=ids, labels=LABELS)
+    whole, half, least = (
+        load_path(tmp_path / "x.npz", test_fraction=0.1, train_fraction=x) for x in (1, 0.5, 0.01)
+    )
+    counts = [np.bincount(data.train.labels).tolist() for data in (whole, half, least)]
+    assert counts == [[154, 8], [77, 4], [2, 1]]
+    assert set(least.train.images.flat) < set(half.train.images.flat) < set(whole.train.images.flat)
+    assert (LABELS[half.train.images[:, 0, 0, 0]] == half.train.labels).all()
+    assert (least.test.images == whole.test.images).all()
+    assert (least.validation.images == whole.validation.images).all()
 
 
 def augmented(image, **options):
