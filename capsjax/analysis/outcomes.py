@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from sklearn import metrics
 
 from capsjax.analysis.drawing import panels, short, show, styled
-from capsjax.analysis.probe import capsule_model, checked_labels, outputs, pixels_of, scores_of
+from capsjax.analysis.probe import capsule_model, checked_labels, gather, pixels_of, scores_of
 from capsjax.errors import NotApplicable
+from capsjax.training.assessment import count_confusions
 from capsjax.training.run import Run
 
 MISTAKES = 16
@@ -40,10 +40,6 @@ def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     return count_confusions(checked_labels(run, labels, len(scores)), scores)
 
 
-def count_confusions(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return metrics.confusion_matrix(labels, scores.argmax(-1), labels=range(scores.shape[1]))
-
-
 def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
     """The wrong predictions with the highest scores, `count` at most."""
     pixels = pixels_of(run, images)
@@ -63,8 +59,8 @@ def rank_mistakes(
 def reconstructions(run: Run, images: Any) -> Reconstructions:
     require_decoder(run)
     pixels = pixels_of(run, images)
-    parts = [(out.reconstructions, out.scores.argmax(-1)) for out in outputs(run, pixels)]
-    return Reconstructions(pixels, *map(np.concatenate, zip(*parts, strict=True)))
+    redrawn, scores = gather(run, pixels, "reconstructions", "scores")
+    return Reconstructions(pixels, redrawn, scores.argmax(-1))
 
 
 def require_decoder(run: Run) -> None:

@@ -20,6 +20,7 @@ from capsjax.layers.routed import fields_of
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.base import CapsuleModel
 from capsjax.training.assessment import test_data
+from capsjax.training.devices import run_once
 from capsjax.training.run import Run, in_batches
 
 BATCH = 32  # one size, so that each variant of a model is compiled once
@@ -36,10 +37,9 @@ def load_test_images(run: Run, data: str | None = None) -> Split:
 def untrained(run: Run) -> Run:
     """The same model with fresh weights, from the run's seed."""
     fresh = copy.copy(run)
-    images = jnp.zeros((1, *run.image_shape))
-    init = jax.jit(run.model.init).lower(jax.random.key(0), images)
-    hastily: Any = {"xla_backend_optimization_level": 1}  # it runs only once
-    fresh.variables = init.compile(hastily)(jax.random.key(run.config.seed), images)
+    fresh.variables = run_once(
+        lambda: run.model.init(jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape)))
+    )
     fresh.step = 0
     return fresh
 
@@ -100,8 +100,14 @@ def couplings_of(run: Run, output: Any) -> np.ndarray:
     return output.couplings
 
 
+def gather(run: Run, images: Any, *fields: str, **options: Any) -> list[Any]:
+    """These fields of `outputs`, each for all the images, or None if the model lacks it."""
+    parts = [[getattr(x, field) for field in fields] for x in outputs(run, images, **options)]
+    return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
+
+
 def scores_of(run: Run, images: Any, **options: Any) -> np.ndarray:
-    return np.concatenate([output.scores for output in outputs(run, images, **options)])
+    return gather(run, images, "scores", **options)[0]
 
 
 @partial(
@@ -120,12 +126,13 @@ def _apply(
     equal: bool = False,
 ) -> Any:
     """`num_iterations` replaces the model's, and `equal` makes all couplings equal."""
-    if num_iterations is not None or equal:
-        model = model.clone(decoder=False)
-        if sum(x.size for x in jax.tree.leaves(variables)) < SMALL:
-            model = model.clone(fast=False)
     if internals:
         return model.apply(variables, images, internals=True)
+    if num_iterations is None and not equal:
+        return model.apply(variables, images)
+    model = model.clone(decoder=False)
+    if sum(x.size for x in jax.tree.leaves(variables)) < SMALL:
+        model = model.clone(fast=False)
     if num_iterations is not None:
         model = model.clone(num_iterations=num_iterations)
     with nn.intercept_methods(partial(_equalise, equal)):

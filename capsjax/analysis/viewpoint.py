@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, show, styled
-from capsjax.analysis.probe import checked_labels, outputs, pixels_of
+from capsjax.analysis.probe import checked_labels, gather, pixels_of
 from capsjax.data.augment import warp
 from capsjax.errors import CapsjaxError
 from capsjax.training.run import Run
@@ -67,8 +67,7 @@ def equivariance(
     for amount in amounts.tolist():
         settings = {name: x[0] for name, x in TRANSFORMATIONS.items()} | {transformation: amount}
         changed = np.asarray(_transform(pixels, run.config.augment.fill, **settings))
-        parts = [(output.scores, output.capsules) for output in outputs(run, changed)]
-        all_scores, capsules = jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
+        all_scores, capsules = gather(run, changed, "scores", "capsules")
         examples.append(changed[0].copy())
         scores.append(all_scores[true])
         accuracy.append(np.mean(all_scores.argmax(-1) == labels))

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from capsjax.errors import CapsjaxError
-from capsjax.training.folder import RunFolder
+from capsjax.training.folder import RunFolder, replace_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,9 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     for folder in filter(None, (file.parent, arguments.figures)):
         folder.mkdir(parents=True, exist_ok=True)
     parts = page.measure(subject)
-    draft = file.with_name(f"{file.name}.tmp")
-    draft.write_text(page.render(subject, parts), "utf-8", "replace")
-    draft.replace(file)
+    replace_text(file, page.render(subject, parts))
     print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
     if arguments.figures:
         count = page.save_figures(parts, arguments.figures)

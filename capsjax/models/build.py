@@ -63,18 +63,16 @@ def idle_model_keys(config: ConfigDict) -> dict[str, str]:
 
 def work_per_example(model: nn.Module, image_shape: tuple[int, ...]) -> float:
     """A rough cost of training on one image, in multiply-adds of a convolution."""
-    images = jnp.zeros((1, *image_shape))
-    variables = jax.eval_shape(lambda: model.init(jax.random.key(0), images))
-    sizes = {
-        name: sum(x.size for x in jax.tree.leaves(layer))
-        for name, layer in variables["params"].items()
-    }
+    key, images = jax.random.key(0), jnp.zeros((1, *image_shape))
     if not (isinstance(model, CapsNet) and model.routing == "dynamic" and model.backbone is None):
         # XLA's count for the plain forward pass. Votes cost far more than their arithmetic.
+        variables = jax.eval_shape(model.init, key, images)
         lowered = jax.jit(model.clone(fast=False).apply).trace(variables, images)
         cost = lowered.lower(lowering_platforms=("cpu",)).cost_analysis()
         return cost["flops"] + 3 * cost["bytes accessed"]
-    output = jax.eval_shape(lambda v: model.apply(v, images, internals=True), variables)
+    output, variables = jax.eval_shape(lambda: model.init_with_output(key, images, internals=True))
+    params = variables["params"]
+    sizes = {name: sum(x.size for x in jax.tree.leaves(layer)) for name, layer in params.items()}
     positions = math.prod(output.primary.poses.shape[1:3])
     convolutions = positions * (sizes["primary"] + 8 * sizes["conv1"])
     return convolutions + 35 * sizes["classes"] + 4 * sum(sizes.values())

@@ -45,11 +45,15 @@ def test_data(run: Run, path: str | None = None) -> tuple[str, Split]:
     )
 
 
+def count_confusions(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return metrics.confusion_matrix(labels, scores.argmax(-1), labels=range(scores.shape[1]))
+
+
 def assess(labels: np.ndarray, scores: np.ndarray, class_names: tuple[str, ...]) -> dict[str, Any]:
     """A figure that is undefined, such as the recall of an absent class, is None."""
     predictions = scores.argmax(-1)
     warn_if_one_class(labels, predictions, class_names)
-    confusion = metrics.confusion_matrix(labels, predictions, labels=np.arange(len(class_names)))
+    confusion = count_confusions(labels, scores)
     classes: dict[str, dict[str, Any]] = {}
     for index, name in enumerate(class_names):
         right = confusion[index, index]

@@ -43,6 +43,12 @@ def parallel(step: Callable[[State, Batch], Any], donate: bool = False) -> Any:
     return jax.jit(step, donate_argnums=donated)
 
 
+def run_once(function: Callable[[], Any]) -> Any:
+    """Compiles `function` with little optimisation, and calls it."""
+    hastily: Any = {"xla_backend_optimization_level": 1}
+    return jax.jit(function).lower().compile(hastily)()
+
+
 def place(state: State) -> State:
     """Puts the state where a step leaves it, so that the step is compiled once."""
     if not axis_name():

@@ -46,6 +46,13 @@ class Record:
         )
 
 
+def replace_text(file: Path, text: str) -> None:
+    """Replaces a file whole, or not at all."""
+    draft = file.with_name(f"{file.name}.tmp")
+    draft.write_text(text, "utf-8", "replace")
+    draft.replace(file)
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -129,10 +136,7 @@ class RunFolder:
             raise self._damaged(METRICS) from None
 
     def write(self, name: str, value: dict[str, Any]) -> None:
-        """Replaces a JSON file whole, or not at all."""
-        draft = self.path / f"{name}.tmp"
-        draft.write_text(json.dumps(value, indent=2) + "\n")
-        draft.replace(self.path / name)
+        replace_text(self.path / name, json.dumps(value, indent=2) + "\n")
 
     def _read(self, name: str) -> dict[str, Any]:
         try:

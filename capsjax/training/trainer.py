@@ -169,9 +169,7 @@ def _starting_point(
             state = resuming.fit(shapes, tree["state"], folder)
             tally = Tally(**jax.tree.map(lambda x: x.item(), tree["tally"]))
             return
-        init = jax.jit(partial(steps.init, data.preprocessing.shape)).lower()
-        hastily: Any = {"xla_backend_optimization_level": 1}  # it runs only once
-        state = init.compile(hastily)()
+        state = devices.run_once(partial(steps.init, data.preprocessing.shape))
         if config.init_from:
             state = resuming.borrow_weights(state, RunFolder(config.init_from))
 

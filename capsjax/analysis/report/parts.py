@@ -7,7 +7,7 @@ import numpy as np
 
 from capsjax import analysis
 from capsjax.analysis.drawing import mosaic, short
-from capsjax.analysis.outcomes import count_confusions, rank_mistakes
+from capsjax.analysis.outcomes import rank_mistakes
 from capsjax.analysis.probe import rule_of
 from capsjax.analysis.report.embedding import picture_uri
 from capsjax.analysis.report.sliders import sliders_for
@@ -17,6 +17,7 @@ from capsjax.analysis.viewpoint import TRANSFORMATIONS
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers.rules import Averaging, Uniform
 from capsjax.models.build import loss_name
+from capsjax.training.assessment import count_confusions
 
 Part = dict[str, Any]  # a matplotlib figure's key is also the name of its file
 
@@ -65,7 +66,7 @@ def couplings(subject: Subject) -> Part:
     run, label = subject.run, subject.sample.labels[0]
     _require_choice(subject)
     peers = subject.test.images[subject.test.labels == label][: len(subject.sample.labels)]
-    part: Part = {"name": run.class_names[label], "peers": len(peers)}
+    part: Part = {"name": run.class_names[label]}
     for key, images, title in (
         ("couplings", subject.sample.images[:1], f"one image of {short(part['name'])}"),
         ("class_couplings", peers, f"mean of {len(peers):,} images of {short(part['name'])}"),

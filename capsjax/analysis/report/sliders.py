@@ -8,7 +8,7 @@ import numpy as np
 
 from capsjax.analysis.outcomes import require_decoder
 from capsjax.analysis.perturbation import default_amounts
-from capsjax.analysis.probe import capsule_model, outputs, variables_of
+from capsjax.analysis.probe import capsule_model, gather, variables_of
 from capsjax.errors import NotApplicable
 from capsjax.training.run import Run
 
@@ -19,9 +19,9 @@ def sliders_for(run: Run, images: np.ndarray) -> dict[str, Any]:
     """To fit, the decoder keeps only the inputs of these images' classes, and if it must, only
     every `step`th row and column of its picture."""
     require_decoder(run)
-    batches = list(outputs(run, images))
-    labels = np.concatenate([output.scores.argmax(-1) for output in batches])
-    poses = np.concatenate([output.capsules for output in batches])[np.arange(len(labels)), labels]
+    scores, capsules = gather(run, images, "scores", "capsules")
+    labels = scores.argmax(-1)
+    poses = capsules[np.arange(len(labels)), labels]
     classes, slots = np.unique(labels, return_inverse=True)
 
     decoder = capsule_model(run).decoder_layer(run.image_shape)
