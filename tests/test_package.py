@@ -22,7 +22,7 @@ def test_the_public_names():
     figures = {
         *("accuracy_by_iterations", "capsule_activity", "confident_mistakes", "confusion_matrix"),
         *("entropy_by_iteration", "equivariance", "perturbations", "reconstructions"),
-        *("routing_steps", "scrambling", "training_curves"),
+        *("routing_steps", "scrambling", "separation", "training_curves"),
     }
     assert set(capsjax.analysis.__all__) == {
         *(prefix + name for name in figures for prefix in ("", "plot_")),

@@ -26,6 +26,7 @@ from capsjax.analysis.outcomes import (
 from capsjax.analysis.perturbation import perturbations, plot_perturbations
 from capsjax.analysis.probe import load_test_images, untrained
 from capsjax.analysis.scrambled import plot_scrambling, scrambling
+from capsjax.analysis.separation import plot_separation, separation
 from capsjax.analysis.steps import plot_routing_steps, routing_steps
 from capsjax.analysis.viewpoint import equivariance, plot_equivariance
 from capsjax.errors import NotApplicable
@@ -53,11 +54,13 @@ __all__ = [
     "plot_reconstructions",
     "plot_routing_steps",
     "plot_scrambling",
+    "plot_separation",
     "plot_training_curves",
     "reconstructions",
     "routing_changes",
     "routing_steps",
     "scrambling",
+    "separation",
     "training_curves",
     "untrained",
 ]

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from capsjax.analysis import probe
 from capsjax.analysis.coupling import entropy
 from capsjax.analysis.drawing import by_name, colour, panels, short, styled
+from capsjax.data.labels import matching
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.training.run import Run
 
@@ -56,25 +57,24 @@ def accuracy_by_iterations(
     counts = sorted({1, 2, 3, 4, 5, own}) if counts is None else [int(n) for n in counts]
     if min(counts, default=0) < 1:
         raise CapsjaxError(f"The counts are {counts}. Pass some whole numbers, each 1 or more.")
-    equal = probe.scores_of(run, images, equal=True).argmax(-1)
+    equal = probe.predictions_of(run, images, equal=True)
     labels = probe.checked_labels(run, labels, len(equal))
     variants = [{} if count == own else {"num_iterations": count} for count in counts]
     try:
-        predictions = np.array([probe.scores_of(run, images, **x) for x in variants]).argmax(-1)
+        predictions = [probe.predictions_of(run, images, **x) for x in variants]
     except (flax.errors.ScopeParamShapeError, flax.errors.ScopeParamNotFoundError):
         raise NotApplicable(f"The parameters of the rule {rule} fix its iterations.") from None
-    return Iterations(
-        np.array(counts), np.mean(predictions == labels, 1), np.mean(predictions != equal, 1), own
-    )
+    right, same = (np.array([matching(x, other) for x in predictions]) for other in (labels, equal))
+    return Iterations(np.array(counts), right.mean(1), np.mean(~same, 1), own)
 
 
 def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
     """Compares the model with itself when every `links.softmax` gives equal couplings."""
     probe.capsule_model(run)
-    after, before = (probe.scores_of(run, images, **x).argmax(-1) for x in ({}, {"equal": True}))
+    after, before = (probe.predictions_of(run, images, **x) for x in ({}, {"equal": True}))
     labels = probe.checked_labels(run, labels, len(after))
-    now, then = after == labels, before == labels
-    return Changes(*(float(x.mean()) for x in (after != before, now > then, now < then, now, then)))
+    now, then, changed = matching(after, labels), matching(before, labels), ~matching(after, before)
+    return Changes(*(float(x.mean()) for x in (changed, now > then, now < then, now, then)))
 
 
 def entropy_by_iteration(run: Run, images: Any) -> np.ndarray:

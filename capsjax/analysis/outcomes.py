@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import panels, short, show, styled
-from capsjax.analysis.probe import capsule_model, checked_labels, gather, pixels_of, scores_of
+from capsjax.analysis.probe import (
+    capsule_model,
+    checked_labels,
+    gather,
+    pixels_of,
+    require_one_class,
+    scores_of,
+)
+from capsjax.data.labels import LabelCounts, matching, name_of
 from capsjax.errors import NotApplicable
 from capsjax.training.assessment import count_confusions
 from capsjax.training.run import Run
@@ -25,7 +33,9 @@ class Mistakes(NamedTuple):
     images: np.ndarray
     labels: np.ndarray
     predictions: np.ndarray
-    scores: np.ndarray  # of the predicted class
+    scores: (
+        np.ndarray
+    )  # of the highest wrong class that was predicted; 0 if classes were only missed
 
 
 class Reconstructions(NamedTuple):
@@ -36,6 +46,7 @@ class Reconstructions(NamedTuple):
 
 def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     """Counts, with a row for each true class and a column for each prediction."""
+    require_one_class(run)
     scores = scores_of(run, images)
     return count_confusions(checked_labels(run, labels, len(scores)), scores)
 
@@ -44,14 +55,20 @@ def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES
     """The wrong predictions with the highest scores, `count` at most."""
     pixels = pixels_of(run, images)
     labels = checked_labels(run, labels, len(pixels))
-    return rank_mistakes(pixels, labels, scores_of(run, pixels), count)
+    return rank_mistakes(pixels, labels, scores_of(run, pixels), run.record.label_counts, count)
 
 
 def rank_mistakes(
-    pixels: np.ndarray, labels: np.ndarray, scores: np.ndarray, count: int = MISTAKES
+    pixels: np.ndarray,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    counts: LabelCounts,
+    count: int = MISTAKES,
 ) -> Mistakes:
-    predictions, top = scores.argmax(-1), scores.max(-1)
-    wrong = np.flatnonzero(predictions != labels)
+    predictions, top = counts.predict(scores), scores.max(-1)
+    if counts.multiple:
+        top = np.max(scores * (predictions > labels), -1)
+    wrong = np.flatnonzero(~matching(predictions, labels))
     rows = wrong[np.argsort(-top[wrong], kind="stable")[:count]]
     return Mistakes(rows, pixels[rows], labels[rows], predictions[rows], top[rows])
 
@@ -100,7 +117,7 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
         axes.set_axis_off()
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):
         show(axes, [[image]])
-        true, said = short(class_names[label]), short(class_names[prediction])
+        true, said = (short(name_of(x, class_names)) for x in (label, prediction))
         axes.set_title(f"image {row} ({score:.2f})\nis {true}\nsaid {said}", fontsize=8)
     return figure
 

@@ -4,14 +4,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import panels, show, styled
 from capsjax.analysis.outcomes import require_decoder
-from capsjax.analysis.probe import capsule_model, checked_labels, outputs, variables_of
+from capsjax.analysis.probe import capsule_model, checked_indices, outputs, variables_of
 from capsjax.layers import Decoder
 from capsjax.training.run import Run
 
@@ -37,22 +36,28 @@ def perturbations(
     """
     require_decoder(run)
     output = next(outputs(run, [image]))
-    label = int(output.scores.argmax() if label is None else checked_labels(run, [label], 1)[0])
+    label = int(output.scores.argmax() if label is None else checked_indices(run, [label], 1)[0])
     pose = output.capsules[0, label]
     amounts = default_amounts(pose) if amounts is None else np.asarray(amounts, float).ravel()
     moved = pose + amounts[:, None] * np.eye(len(pose))[:, None]
-    decoder = capsule_model(run).decoder_layer(run.image_shape)
-    decode = partial(_decode, decoder, len(run.class_names), variables_of(run, "decoder"), label)
-    return Perturbations(np.stack([decode(poses) for poses in moved]), amounts, pose, label)
+    classes, labels = len(run.class_names), np.full(len(amounts), label)
+    images = [decode(run, poses[:, None].repeat(classes, 1), labels) for poses in moved]
+    return Perturbations(np.stack(images), amounts, pose, label)
 
 
 def default_amounts(pose: np.ndarray) -> np.ndarray:
     return PAPERS_AMOUNTS * max(1, float(np.linalg.norm(pose)))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _decode(decoder: Decoder, classes: int, variables: Any, label: int, poses: Array) -> Any:
-    return decoder.apply(variables, poses[:, None].repeat(classes, 1), jnp.full(len(poses), label))
+def decode(run: Run, capsules: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """What the run's `Decoder` gives."""
+    decoder = capsule_model(run).decoder_layer(run.image_shape)
+    return np.asarray(_decode(decoder, variables_of(run, "decoder"), capsules, labels))
+
+
+@partial(jax.jit, static_argnums=0)
+def _decode(decoder: Decoder, variables: Any, capsules: Array, labels: Array) -> Any:
+    return decoder.apply(variables, capsules, labels)
 
 
 @styled

@@ -19,8 +19,8 @@ from capsjax.layers import Links, RoutingRule
 from capsjax.layers.routed import fields_of
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.base import CapsuleModel
-from capsjax.training.assessment import test_data
 from capsjax.training.devices import run_once
+from capsjax.training.held_out import test_data
 from capsjax.training.run import Run, in_batches
 
 BATCH = 32  # one size, so that each variant of a model is compiled once
@@ -53,6 +53,24 @@ def pixels_of(run: Run, images: Any) -> np.ndarray:
 
 
 def checked_labels(run: Run, labels: Any, count: int) -> np.ndarray:
+    """In the form of `run.predict`'s result."""
+    if not run.record.label_counts.multiple:
+        return checked_indices(run, labels, count)
+    labels, shape = np.asarray(labels), (count, len(run.class_names))
+    if labels.shape != shape or not np.isin(labels, (0, 1)).all():
+        raise CapsjaxError(
+            f"Labels are {labels.dtype} of shape {labels.shape}. "
+            f"This run is multi-label, so pass zeros and ones of shape {shape}."
+        )
+    return labels.astype(bool)
+
+
+def require_one_class(run: Run) -> None:
+    if run.record.label_counts.multiple:
+        raise NotApplicable("It needs one true class for each image, and this run is multi-label.")
+
+
+def checked_indices(run: Run, labels: Any, count: int) -> np.ndarray:
     labels, classes = np.asarray(labels), len(run.class_names)
     whole = labels.shape == (count,) and np.issubdtype(labels.dtype, np.integer)
     if not whole or labels.min() < 0 or labels.max() >= classes:
@@ -108,6 +126,10 @@ def gather(run: Run, images: Any, *fields: str, **options: Any) -> list[Any]:
 
 def scores_of(run: Run, images: Any, **options: Any) -> np.ndarray:
     return gather(run, images, "scores", **options)[0]
+
+
+def predictions_of(run: Run, images: Any, **options: Any) -> np.ndarray:
+    return run.record.label_counts.predict(scores_of(run, images, **options))
 
 
 @partial(

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, show, styled
-from capsjax.analysis.probe import checked_labels, pixels_of, scores_of
+from capsjax.analysis.probe import checked_labels, pixels_of, require_one_class, scores_of
 from capsjax.errors import CapsjaxError
 from capsjax.training.run import Run
 
@@ -34,6 +34,7 @@ def scrambling(
     No image keeps its order. A rim that n does not divide stays where it is. With the same seed,
     every run meets the same shuffles.
     """
+    require_one_class(run)
     pixels = pixels_of(run, images)
     labels = checked_labels(run, labels, len(pixels))
     side = min(pixels.shape[1:3])

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, show, styled
-from capsjax.analysis.probe import checked_labels, gather, pixels_of
+from capsjax.analysis.probe import checked_labels, gather, pixels_of, require_one_class
 from capsjax.data.augment import warp
 from capsjax.errors import CapsjaxError
 from capsjax.training.run import Run
@@ -49,6 +49,7 @@ def equivariance(
     """
     if transformation not in TRANSFORMATIONS:
         raise CapsjaxError(f"Cannot {transformation!r}. Pass one of {', '.join(TRANSFORMATIONS)}.")
+    require_one_class(run)
     pixels = pixels_of(run, images)
     labels = checked_labels(run, labels, len(pixels))
     neutral, step, _ = TRANSFORMATIONS[transformation]

@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from capsjax.training.assessment import assess, test_data
+    from capsjax.training.assessment import assess
+    from capsjax.training.held_out import test_data
     from capsjax.training.run import load
 
     trained = load(arguments.run)
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     hint_at_inversion(images, trained.record.brightness, arguments.invert)
     scores = trained.scores(images, invert=arguments.invert)
     result = {"data": description, "step": trained.step}
-    result.update(assess(labels, scores, trained.record.class_names))
+    result.update(assess(labels, scores, trained.record.class_names, trained.record.label_counts))
     if arguments.format == "json":
         print(json.dumps(result, indent=2))
     else:
@@ -60,6 +61,9 @@ def _print(result: dict[str, Any]) -> None:
         for name, x in classes.items()
     ]
     print_table([["class", "images", "precision", "recall", "AUC"], *rows])
+    if result["confusion_matrix"] is None:
+        print("\nAccuracy counts the images whose classes are all right.")
+        return
     print("\nConfusion matrix: a row for each true class, a column for each prediction")
     counts = zip(classes, result["confusion_matrix"], strict=True)
     print_table([["", *classes], *([name, *map(str, row)] for name, row in counts)])

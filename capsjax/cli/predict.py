@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.cli.tables import csv_text, print_table
+from capsjax.data.labels import name_of
 from capsjax.errors import warn
 
 UNLIKE = 0.25  # how far outside the training images' brightness an image must lie for a hint
@@ -32,23 +33,22 @@ def run(arguments: argparse.Namespace) -> None:
     names = [name for some, _ in found for name in some]
     images = np.concatenate([prepare(pictures, to) for _, pictures in found])
     hint_at_inversion(images, trained.record.brightness, arguments.invert)
-    results = list(
-        zip(names, trained.scores(images, invert=arguments.invert).tolist(), strict=True)
-    )
+    scores, counts = trained.scores(images, invert=arguments.invert), trained.record.label_counts
+    results = list(zip(names, counts.predict(scores), scores.tolist(), strict=True))
 
     if arguments.format == "json":
-        entries = [
-            {
-                "path": name,
-                "class": classes[np.argmax(x)],
-                "scores": dict(zip(classes, x, strict=True)),
-            }
-            for name, x in results
-        ]
+        entries = []
+        for name, said, x in results:
+            entry: dict[str, object] = {"path": name, "class": name_of(said, classes)}
+            if counts.multiple:
+                entry["classes"] = [classes[index] for index in np.flatnonzero(said)]
+            entries.append({**entry, "scores": dict(zip(classes, x, strict=True))})
         print(json.dumps(entries, indent=2))
         return
     digits = 6 if arguments.format == "csv" else 3
-    rows = [[name, classes[np.argmax(x)], *(f"{s:.{digits}f}" for s in x)] for name, x in results]
+    rows = [
+        [name, name_of(said, classes), *(f"{s:.{digits}f}" for s in x)] for name, said, x in results
+    ]
     if arguments.format == "csv":
         print(csv_text([["path", "class", *(f"score_{name}" for name in classes)], *rows]), end="")
     else:

@@ -61,21 +61,27 @@ def class_name(label: object) -> str:
     return unicodedata.normalize("NFC", str(label)).strip()
 
 
-def check_labels(labels: np.ndarray, where: str) -> np.ndarray:
-    """Class names, from numbers, strings or one-hot rows."""
+def _are_rows(labels: np.ndarray) -> bool:
+    return labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif"
+
+
+def check_labels(labels: np.ndarray, where: str, multi_label: bool = False) -> np.ndarray:
+    """Class names, from numbers, strings or one-hot rows; or if `multi_label`, boolean rows."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    if labels.ndim == 2 and labels.dtype.kind in "buif":
-        one_hot = np.isin(labels, (0, 1)).all(axis=1) & (labels.sum(axis=1) == 1)
-        if not one_hot.all():
+    if _are_rows(labels):
+        if not (binary := np.isin(labels, (0, 1)).all(axis=1)).all():
             raise CapsjaxError(
-                f"Row {np.argmin(one_hot)} of the labels for {where} is not one-hot: multi-label "
-                "and soft targets are not supported. Give each image exactly one class."
+                f"Row {np.argmin(binary)} of the labels for {where} holds more than zeros and "
+                "ones. Give each class a column, with 1 where it is present."
             )
+        if multi_label:
+            return labels.astype(bool)
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
         raise CapsjaxError(
-            f"The labels for {where} have shape {labels.shape}. Use one label or one-hot row each."
+            f"The labels for {where} have shape {labels.shape}. "
+            "Give each image one label, or one row of zeros and ones."
         )
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise CapsjaxError(
@@ -85,8 +91,10 @@ def check_labels(labels: np.ndarray, where: str) -> np.ndarray:
     return np.array([class_name(value) for value in values.tolist()], str)[index]
 
 
-def part_from_arrays(images: np.ndarray, labels: np.ndarray, where: str) -> Part:
-    images, labels = check_images(images, where), check_labels(labels, where)
+def part_from_arrays(
+    images: np.ndarray, labels: np.ndarray, where: str, multi_label: bool = False
+) -> Part:
+    images, labels = check_images(images, where), check_labels(labels, where, multi_label)
     if len(images) != len(labels):
         raise CapsjaxError(
             f"{where} has {len(images):,} images but {len(labels):,} labels. Give one to each."
@@ -120,10 +128,18 @@ def read_npz(path: Path) -> Source:
     keys = {("images", "labels"): "train", ("x", "y"): "train"}
     for word, split in SPLIT_NAMES.items():
         keys[f"x_{word}", f"y_{word}"] = keys[f"{word}_images", f"{word}_labels"] = split
+    targets = [arrays[key] for _, key in keys if key in arrays]
+    multi = any(_are_rows(x) and (x.sum(1) != 1).any() for x in targets)
+    if multi and len({x.shape[1:] for x in targets}) > 1:
+        raise CapsjaxError(
+            f"The multi-label targets in {path} have the shapes "
+            f"{listing(str(x.shape) for x in targets)}. Give every split the same columns."
+        )
     parts = {}
     for (images, labels), split in keys.items():
         if images in arrays and labels in arrays:
-            parts[split] = part_from_arrays(arrays[images], arrays[labels], f"{images} in {path}")
+            where = f"{images} in {path}"
+            parts[split] = part_from_arrays(arrays[images], arrays[labels], where, multi)
         elif images in arrays or labels in arrays:
             raise CapsjaxError(f"{path} has only one of {images} and {labels}. Save both.")
     if not parts:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from capsjax.data.dataset import Dataset, Part, Preprocessing, Source, Split
+from capsjax.data.labels import LabelCounts
 from capsjax.data.preprocess import plan, prepare
 from capsjax.data.splitting import hold_out, share_of_each_class
 from capsjax.errors import CapsjaxError, listing, warn
@@ -69,18 +70,28 @@ def assemble(
         rows = share_of_each_class(train.labels, train_fraction, (split_seed, 2))
         train = Split(train.images[rows], train.labels[rows])
     unused = len(splits[0].labels) - len(train.labels)
+    if train.labels.ndim == 2 and not LabelCounts.of(train.labels).multiple:
+        raise CapsjaxError(
+            "Each training image has one class, but some held-out image has several or none. "
+            "Correct its label, or add such images to the training split."
+        )
     return Dataset(source.description, names, to, train, validation, test, held_out, unused)
 
 
 def decode(part: Part, to: Preprocessing, class_names: Sequence[str]) -> Split:
     """Pixels, and labels numbered by their place in `class_names`."""
     number = {name: index for index, name in enumerate(class_names)}
-    if unknown := sorted(set(part.labels.tolist()) - set(number)):
+    if unknown := sorted(part.classes() - set(number)):
         raise CapsjaxError(
             f"The run has no class named {listing(map(repr, unknown))}. "
             f"Rename or remove it: the classes are {listing(class_names)}."
         )
-    labels = np.array([number[name] for name in part.labels.tolist()], np.int32)
+    if part.labels.ndim == 1:
+        labels = np.array([number[name] for name in part.labels.tolist()], np.int32)
+    else:
+        labels = np.zeros((len(part), len(class_names)), bool)
+        for name in part.classes():
+            labels[:, number[name]] = part.labels[:, int(name)]
     return Split(prepare(part.pictures, to), labels)
 
 
@@ -89,13 +100,15 @@ def _is_grey(images: np.ndarray) -> bool:
 
 
 def _class_names(source: Source, parts: dict[str, Part]) -> tuple[str, ...]:
-    present = {name: set(part.labels.tolist()) for name, part in parts.items()}
+    present = {name: part.classes() for name, part in parts.items()}
     for name, labels in present.items():
         if extra := sorted(labels - present["train"]):
             raise CapsjaxError(
                 f"The train split lacks the class {listing(map(repr, extra))}, which the {name} "
                 "split has. Check the spelling, or add training images."
             )
+    if not present["train"]:
+        raise CapsjaxError("Every training label is a row of zeros. Mark the classes with ones.")
     if len(present["train"]) < 2:
         raise CapsjaxError(f"The only class is {listing(present['train'])}. Give at least two.")
     for name, labels in present.items():

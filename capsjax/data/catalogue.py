@@ -18,7 +18,8 @@ from capsjax.memory import require_memory
 _NEEDS_TENSORFLOW = "needs TensorFlow. In a clone of capsjax, run: pip install '.[tensorflow]'"
 
 
-def read_tfds(name: str) -> Source:
+def read_tfds(name: str, stereo: bool = False) -> Source:
+    """`stereo` adds the other camera's image, smallNORB's "image2", as further channels."""
     builder = _prepared(name)
     features = dict(builder.info.features.items())
     image, label = builder.info.supervised_keys or ("image", "label")
@@ -31,6 +32,9 @@ def read_tfds(name: str) -> Source:
             f"{name} has the features {listing(features)}, not one image and one class label. "
             "Choose an image-classification data set."
         )
+    views = (image, "image2") if stereo else (image,)
+    if views[-1] not in features:
+        raise CapsjaxError(f"{name} has no stereo pairs. Pass --config.data.stereo=false.")
     names = np.array([class_name(each) for each in features[label].names])
     parts = {}
     for split, info in builder.info.splits.items():
@@ -40,7 +44,8 @@ def read_tfds(name: str) -> Source:
         for example in tqdm(
             _examples(builder, split), f"Reading {split}", info.num_examples, False, disable=None
         ):
-            pictures.append(check_images(np.asarray(example[image])[None], name)[0])
+            picture = np.dstack([example[view] for view in views])
+            pictures.append(check_images(picture[None], name)[0])
             labels.append(int(example[label]))
             if len(pictures) in (1, 100):
                 needed = np.mean([picture.nbytes for picture in pictures]) * info.num_examples

@@ -40,6 +40,10 @@ def plan(
     return Preprocessing(*size, channels, _value_range(parts, headers))
 
 
+def sizes_of(pictures: Pictures) -> set[tuple[int, int]]:
+    return {header[:2] for header in _headers(pictures)}
+
+
 def _headers(pictures: Pictures) -> list[Header]:
     def header(picture: Picture) -> Header:
         if isinstance(picture, Path):
@@ -111,14 +115,20 @@ def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
     if x.shape[2] != to.channels and (x.shape[2], to.channels) != (1, 3):
         raise CapsjaxError(f"{name} has {x.shape[2]} channels. Convert it to {to.channels}.")
     if x.shape[:2] != to.shape[:2]:
-        size, bilinear = (to.width, to.height), Image.Resampling.BILINEAR
+        size, bilinear = (to.uncropped or to.shape[:2])[::-1], Image.Resampling.BILINEAR
         x = np.dstack(
             [
                 np.asarray(Image.fromarray(plane).resize(size, bilinear))
                 for plane in np.moveaxis(x, 2, 0)
             ]
         )
-    return x
+    return middle(x, to.height, to.width)
+
+
+def middle(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Of one image or of several."""
+    top, left = (images.shape[-3] - height) // 2, (images.shape[-2] - width) // 2
+    return images[..., top : top + height, left : left + width, :]
 
 
 def _range_for(x: np.ndarray, to: Preprocessing, name: str) -> tuple[float, float]:

@@ -14,7 +14,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _IDX_DATA_SETS = ("mnist", "fashion_mnist", "kmnist")
 
 
-def open_source(name: str | None, path: str | None) -> Source:
+def open_source(name: str | None, path: str | None, stereo: bool = False) -> Source:
     """The data at `path` if there is one, else the data set called `name`."""
     if path is not None:
         return _open_path(Path(path).expanduser())
@@ -23,6 +23,8 @@ def open_source(name: str | None, path: str | None) -> Source:
             "No data is named. Pass --config.data.path=X with a folder, .npz or .csv, "
             "or --config.data.name=NAME with a tensorflow-datasets name."
         )
+    if stereo and name in ("mnist_sample", *_IDX_DATA_SETS):
+        raise CapsjaxError(f"{name} has no stereo pairs. Pass --config.data.stereo=false.")
     if name == "mnist_sample":
         return Source("a sample of MNIST, not the full data set", read_npz(SAMPLE).parts)
     # These two imports load tensorflow-datasets, which is slow.
@@ -32,7 +34,7 @@ def open_source(name: str | None, path: str | None) -> Source:
         return Source(f"{name} from tensorflow-datasets", read_idx(download_files(name)))
     from capsjax.data.catalogue import read_tfds
 
-    return read_tfds(name)
+    return read_tfds(name, stereo)
 
 
 def _open_path(path: Path) -> Source:

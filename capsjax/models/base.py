@@ -1,5 +1,6 @@
-"""What the models share: checks of the images, a stem for large ones, and a capsule model's end."""
+"""What the models share: checks of the images, a stem for large ones, and a model's end."""
 
+from dataclasses import field
 from typing import Any
 
 import flax.linen as nn
@@ -11,7 +12,15 @@ from capsjax.errors import CapsjaxError
 from capsjax.layers import Decoder, DenseCapsules, RoutingRule
 from capsjax.layers.convolution import Convolution
 from capsjax.models.output import Output
-from capsjax.ops.capsules import Capsules, length
+from capsjax.ops.capsules import Capsules, length, widen
+
+
+def smallest_side(padding: str, *windows: tuple[int, int]) -> int:
+    """The least side from which these (kernel, stride) windows leave one position."""
+    side = 1
+    for kernel, stride in reversed(windows):
+        side = (side - 1) * stride + kernel
+    return side if padding.upper() == "VALID" else 1
 
 
 class ImageModel(nn.Module):
@@ -21,6 +30,7 @@ class ImageModel(nn.Module):
     fast: True for the fast path, False for the plain one, None for fast on a CPU only.
       Both use the same parameters. Only the plain path has forward-mode derivatives.
     dtype: of the computation. Squash and softmax stay in float32.
+    standardise: first gives each image a mean of 0 and a variance of 1.
     """
 
     num_classes: int = 10
@@ -28,6 +38,7 @@ class ImageModel(nn.Module):
     fast: bool | None = None
     dtype: Dtype = jnp.float32
     param_dtype: Dtype = jnp.float32
+    standardise: bool = field(default=False, kw_only=True)
 
     @property
     def _shared(self) -> dict[str, Any]:
@@ -50,6 +61,8 @@ class ImageModel(nn.Module):
                 "SAME. (Images are batch, height, width, channels.)"
             )
         x = jnp.asarray(images)
+        if self.standardise:  # the epsilon is for a blank image
+            x = nn.standardize(widen(x), (1, 2, 3), epsilon=1e-4)
         for index, channels in enumerate(self.stem_channels):
             x = nn.relu(self._convolution(f"stem_{index}", channels, 3, 2, "SAME")(x))
         return x
@@ -63,6 +76,35 @@ class ImageModel(nn.Module):
         return Convolution(
             features, size, stride, padding, kernel_init=init, name=name, **self._shared
         )
+
+    @nn.nowrap
+    def _batch_norm(self, name: str, train: bool) -> nn.BatchNorm:
+        return nn.BatchNorm(
+            use_running_average=not train,
+            momentum=0.9,  # so that a short run's averages keep up with its weights
+            dtype=self.dtype,
+            param_dtype=self.param_dtype,
+            name=name,
+        )
+
+
+class OrdinaryModel(ImageModel):
+    """A model without capsules.
+
+    Attributes:
+      sigmoid: scores each class on its own, where a softmax makes them compete.
+    """
+
+    sigmoid: bool = field(default=False, kw_only=True)
+
+    @nn.nowrap
+    def _dense(self, name: str, features: int) -> nn.Dense:
+        return nn.Dense(features, dtype=self.dtype, param_dtype=self.param_dtype, name=name)
+
+    @nn.nowrap
+    def _output(self, features: Array) -> Output:
+        logits = widen(self._dense("classes", self.num_classes)(features))
+        return Output(nn.sigmoid(logits) if self.sigmoid else nn.softmax(logits))
 
 
 class CapsuleModel(ImageModel):
@@ -93,14 +135,6 @@ class CapsuleModel(ImageModel):
         names = ("routing", "num_iterations", "leaky", "stop_gradient")
         options = {name: getattr(self, name) for name in names}
         return {**options, "use_bias": self.routing_bias, **self._shared}
-
-    @nn.nowrap
-    def _smallest(self, *windows: tuple[int, int]) -> int:
-        """The least side from which these (kernel, stride) windows leave one position."""
-        side = 1
-        for kernel, stride in reversed(windows):
-            side = (side - 1) * stride + kernel
-        return side if self.padding.upper() == "VALID" else 1
 
     @nn.nowrap
     def class_layer(self, **options: Any) -> DenseCapsules:

@@ -12,6 +12,7 @@ from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.base import ImageModel
 from capsjax.models.capsnet import BACKBONES, CapsNet
 from capsjax.models.cnn import CNN
+from capsjax.models.deep import DeepCapsNet, DeepLinear
 from capsjax.models.efficient import EfficientCapsNet
 from capsjax.models.matrix import MatrixCapsNet
 
@@ -19,7 +20,9 @@ MODELS: dict[str, type[ImageModel]] = {
     "capsnet": CapsNet,
     "matrix": MatrixCapsNet,
     "efficient": EfficientCapsNet,
+    "deep": DeepCapsNet,
     "cnn": CNN,
+    "linear": DeepLinear,
 }
 # A key of config.model, and the field that a routing rule must have for it to matter.
 RULE_KEYS = {name: name for name in ("num_iterations", "leaky", "stop_gradient")}
@@ -33,6 +36,8 @@ def build_model(config: ConfigDict, num_classes: int) -> nn.Module:
     options["dtype"] = jnp.dtype(options["dtype"])
     if "decoder" in fields_of(cls):
         options["decoder"] = config.loss.reconstruction_weight > 0
+    if "sigmoid" in fields_of(cls):
+        options["sigmoid"] = config.model.loss == "binary_cross_entropy"
     return cls(num_classes, **options)
 
 

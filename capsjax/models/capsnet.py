@@ -8,7 +8,7 @@ from jax import Array
 
 from capsjax.layers import PrimaryCapsules
 from capsjax.layers.convolution import Convolution, Deferred
-from capsjax.models.base import CapsuleModel
+from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
 from capsjax.registry import Registry
 
@@ -80,8 +80,8 @@ class CapsNet(CapsuleModel):
             cls = BACKBONES.find(self.backbone)
             mode = {"train": train} if "train" in inspect.signature(cls.__call__).parameters else {}
             return cls(name="backbone")(self._stem(images), **mode)
-        window = self.conv_kernel, self.conv_stride
-        x = self._stem(images, self._smallest(window, (self.primary_kernel, self.primary_stride)))
+        windows = (self.conv_kernel, self.conv_stride), (self.primary_kernel, self.primary_stride)
+        x = self._stem(images, smallest_side(self.padding, *windows))
         return Convolution(
             self.conv_channels,
             self.conv_kernel,

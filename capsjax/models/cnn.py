@@ -1,18 +1,15 @@
 """An ordinary convolutional network with max-pooling: the baseline for the capsule models."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from capsjax.models.base import ImageModel
+from capsjax.models.base import OrdinaryModel
 from capsjax.models.output import Output
-from capsjax.ops.capsules import widen
 
 
-class CNN(ImageModel):
-    """Its scores are softmax probabilities.
+class CNN(OrdinaryModel):
+    """Its scores are probabilities.
 
     Attributes:
       cnn_channels: of each 5x5 convolution, which 2x2 max-pooling and a ReLU follow.
@@ -30,10 +27,9 @@ class CNN(ImageModel):
         for index, channels in enumerate(self.cnn_channels, 1):
             x = nn.relu(_max_pool(self._convolution(f"conv{index}", channels, 5, 1, "SAME")(x)))
         x = x.reshape(x.shape[0], -1)
-        types: dict[str, Any] = {"dtype": self.dtype, "param_dtype": self.param_dtype}
         for index, width in enumerate(self.cnn_widths):
-            x = nn.relu(nn.Dense(width, name=f"hidden_{index}", **types)(x))
-        return Output(nn.softmax(widen(nn.Dense(self.num_classes, name="classes", **types)(x))))
+            x = nn.relu(self._dense(f"hidden_{index}", width)(x))
+        return self._output(x)
 
 
 def _max_pool(x: Array) -> Array:

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from capsjax.models.base import CapsuleModel
+from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, exponential_squash, length
 
@@ -30,16 +30,10 @@ class EfficientCapsNet(CapsuleModel):
         internals: bool = False,
     ) -> Output:
         layers = [(32, 5, 1), (64, 3, 1), (64, 3, 1), (self.primary_types * self.primary_dim, 3, 2)]
-        x = self._stem(images, self._smallest(*(layer[1:] for layer in layers)))
+        x = self._stem(images, smallest_side(self.padding, *(layer[1:] for layer in layers)))
         for index, layer in enumerate(layers, 1):
             x = nn.relu(self._convolution(f"conv{index}", *layer, self.padding)(x))
-            x = nn.BatchNorm(
-                use_running_average=not train,
-                momentum=0.9,  # so that a short run's averages keep up with its weights
-                dtype=self.dtype,
-                param_dtype=self.param_dtype,
-                name=f"norm{index}",
-            )(x)
+            x = self._batch_norm(f"norm{index}", train)(x)
 
         init = nn.initializers.normal((x.shape[1] * x.shape[2]) ** -0.5)
         kernel = self.param("depthwise_kernel", init, x.shape[1:], self.param_dtype)

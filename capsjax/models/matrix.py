@@ -7,7 +7,7 @@ from jax import Array
 
 from capsjax.layers import ConvCapsules, DenseCapsules
 from capsjax.layers.convolution import Convolution
-from capsjax.models.base import CapsuleModel
+from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, widen
 
@@ -40,7 +40,7 @@ class MatrixCapsNet(CapsuleModel):
     ) -> Output:
         first = self.conv_kernel, self.conv_stride
         windows = [(3, 1 if index else 2) for index in range(len(self.capsule_types))]
-        x = self._stem(images, self._smallest(first, *windows))
+        x = self._stem(images, smallest_side(self.padding, first, *windows))
         x = nn.relu(self._convolution("conv1", self.conv_channels, *first, self.padding)(x))
 
         features = self.primary_types * (self.class_dim + 1)

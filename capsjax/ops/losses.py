@@ -80,6 +80,14 @@ def cross_entropy(
     return -jnp.sum(presence(targets, scores) * shares, -1)
 
 
+def binary_cross_entropy(
+    scores: Float[Array, "*batch classes"], targets: ArrayLike
+) -> Float[Array, "*batch"]:
+    """Each score is the probability of its class alone. The sum is over classes."""
+    scores = widen(scores)
+    return -jnp.sum(jnp.log(jnp.where(presence(targets, scores), scores, 1 - scores) + 1e-30), -1)
+
+
 def reconstruction_loss(
     reconstructions: Float[Array, "batch *pixels"], images: Float[Array, "batch *pixels"]
 ) -> Float[Array, " batch"]:

@@ -45,6 +45,7 @@ _LOSS_KEYS = {
     "margin": "loss.m_plus loss.m_minus loss.absent_weight",
     "spread": "loss.spread_start loss.spread_end",
     "cross_entropy": "",
+    "binary_cross_entropy": "",
 }
 
 RULES = {
@@ -58,6 +59,13 @@ RULES = {
         (_whole(0), "seed data.split_seed augment.shift"),
         (_COUNTS, "model.stem_channels model.decoder_widths"),
         (_COUNTS, "model.capsule_types model.cnn_channels model.cnn_widths"),
+        (_COUNTS, "model.block_channels model.block_kernels model.block_strides"),
+        (_COUNT, "scene.side"),
+        (_AMOUNT, "optimiser.weight_decay scene.rotate"),
+        (_FRACTION, "scene.shear scene.zoom"),
+        (_SWITCH, "data.stereo model.standardise"),
+        (_one_of("adam", "muon"), "optimiser.name"),
+        (_one_of("overlap", "affine", "crop"), "scene.name"),
         (_UNIT, "loss.spread_start loss.spread_end"),
         (_SIZE, "data.image_size"),
         (_POSITIVE, "num_epochs learning_rate schedule.decay_rate"),
@@ -71,7 +79,7 @@ RULES = {
         (_TEXT, "init_from data.name data.path model.routing model.backbone"),
         (_one_of("cosine", "exponential", "constant"), "schedule.name"),
         (_one_of("zero", "edge"), "augment.fill"),
-        (_one_of("capsnet", "matrix", "efficient", "cnn"), "model.name"),
+        (_one_of("capsnet", "matrix", "efficient", "deep", "cnn", "linear"), "model.name"),
         (_one_of(*_LOSS_KEYS), "model.loss"),
         (_one_of("VALID", "SAME"), "model.padding"),
         (_one_of("float32", "bfloat16"), "model.dtype"),
@@ -116,5 +124,9 @@ def _idle_keys(config: ConfigDict) -> dict[str, str]:
         keys = "schedule.decay_rate schedule.decay_steps schedule.minimum"
         add(keys, "unless schedule.name is exponential")
     if config.data.path is not None:
-        add("data.name", "when data.path is set")
+        add("data.name data.stereo", "when data.path is set")
+    if config.scene.name is None:
+        add("scene.side", "unless scene.name is set")
+    if config.scene.name != "affine":
+        add("scene.rotate scene.shear scene.zoom", "unless scene.name is affine")
     return idle

@@ -22,6 +22,7 @@ def default_config() -> ConfigDict:
             "log_every_steps": 10,
             "eval_every_steps": placeholder(int),
             "checkpoint_every_steps": placeholder(int),
+            "optimiser": {"name": "adam", "weight_decay": 0.0},
             "schedule": {
                 "name": "cosine",
                 "warmup_fraction": 0.05,
@@ -39,6 +40,14 @@ def default_config() -> ConfigDict:
                 "train_fraction": 1.0,
                 "split_seed": 0,
                 "balanced": placeholder(bool),
+                "stereo": False,
+            },
+            "scene": {
+                "name": placeholder(str),
+                "side": placeholder(int),
+                "rotate": 20.0,
+                "shear": 0.2,
+                "zoom": 0.2,
             },
             "augment": {
                 "shift": 2,
@@ -77,6 +86,10 @@ def default_config() -> ConfigDict:
                 "capsule_types": (16, 16),
                 "cnn_channels": (32, 64),
                 "cnn_widths": (128,),
+                "block_channels": (32, 64, 128),
+                "block_kernels": (5, 3, 3),
+                "block_strides": (2, 1, 2),
+                "standardise": False,
                 "padding": "VALID",
                 "class_dim": 16,
                 "decoder_widths": (512, 1024),

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from capsjax.data.dataset import Split
+from capsjax.data.dataset import Examples
 from capsjax.errors import CapsjaxError
 from capsjax.memory import require_memory
 from capsjax.training.steps import Batch, State
@@ -56,14 +56,15 @@ def place(state: State) -> State:
     return parallel(lambda state, _: state)(state, np.zeros(jax.local_device_count(), np.int32))
 
 
-def local_batch(split: Split, rows: np.ndarray) -> Batch:
-    """This process's share of the global batch `rows`, with a device axis under pmap."""
+def local_batch(split: Examples, rows: np.ndarray | None = None) -> Batch:
+    """This process's share of the global batch `rows`, or all, with a device axis under pmap."""
+    rows = np.arange(len(split.labels)) if rows is None else rows
     positions = np.arange(len(rows), dtype=np.int32)
     if axis_name():
         shares = positions.reshape(jax.process_count(), jax.local_device_count(), -1)
         positions = shares[jax.process_index()]
     mine = rows[positions]
-    return {"images": split.images[mine], "labels": split.labels[mine], "positions": positions}
+    return {**{name: x[mine] for name, x in split._asdict().items()}, "positions": positions}
 
 
 def require_device_memory(needed: float, what: str, remedy: str) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset, Preprocessing
+from capsjax.data.labels import LabelCounts
 from capsjax.errors import CapsjaxError
 from capsjax.training.checkpoints import Checkpoints
 from capsjax.training.config import complete
@@ -32,17 +33,20 @@ class Record:
     fingerprint: str
     examples: int  # in all splits, whether used or not
     brightness: tuple[float, float]  # the range of the training images' median pixels, in [0, 1]
+    label_counts: LabelCounts
 
     @classmethod
     def of(cls, data: Dataset) -> "Record":
-        images = data.train.images
-        medians = np.median(images[:: 1 + len(images) // 1000], axis=(1, 2, 3)) / 255
+        size = len(data.train.labels)
+        images = data.batch(np.arange(0, size, 1 + size // 1000)).images
+        medians = np.median(images, axis=(1, 2, 3)) / 255
         return cls(
             data.class_names,
             data.preprocessing,
             data.fingerprint(),
             data.unused + sum(len(x.labels) for x in (data.train, data.validation, data.test)),
             (float(medians.min()), float(medians.max())),
+            data.label_counts,
         )
 
 
@@ -106,15 +110,17 @@ class RunFolder:
                 f"{FORMAT_VERSION}. Upgrade capsjax."
             )
         try:
-            to = Preprocessing(**fields["preprocessing"])
+            to: Any = dict(fields["preprocessing"])
+            to = {key: tuple(x) if isinstance(x, list) else x for key, x in to.items()}
             return Record(
                 tuple(fields["class_names"]),
-                dataclasses.replace(to, value_range=to.value_range and (*to.value_range,)),
+                Preprocessing(**to),
                 fields["fingerprint"],
                 fields["examples"],
                 tuple(fields["brightness"]),
+                LabelCounts(*fields.get("label_counts", ())),
             )
-        except (KeyError, TypeError):
+        except (KeyError, TypeError, ValueError):
             raise self._damaged("run.json") from None
 
     def config(self) -> ConfigDict:

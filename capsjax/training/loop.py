@@ -13,7 +13,8 @@ from flax import serialization
 from ml_collections import ConfigDict
 
 from capsjax.data.batches import Sampler
-from capsjax.data.dataset import Dataset, Split
+from capsjax.data.dataset import Dataset, Examples
+from capsjax.data.labels import strata
 from capsjax.errors import Diverged, Stopped
 from capsjax.training.devices import local_batch
 from capsjax.training.evaluation import Evaluation
@@ -50,7 +51,7 @@ class Loop:
     data: Dataset
     folder: RunFolder
     train_step: Callable[[State, Batch], tuple[State, Values]]
-    evaluate: Callable[[State, Split], Evaluation]
+    evaluate: Callable[[State, Examples], Evaluation]
     tally: Tally
     started: float  # by time.monotonic, less the seconds of earlier launches
     logs: Logs  # only the lead has them
@@ -58,11 +59,15 @@ class Loop:
     step_seconds: list[float] = field(default_factory=list)  # of this launch
 
     def run(self, state: State) -> State:
-        config, labels = self.config, self.data.train.labels
+        config, labels = self.config, strata(self.data.train.labels)
         sampler = Sampler(labels, config.batch_size, config.seed, config.data.balanced)
+
+        def batch_of(step: int) -> Batch:
+            return local_batch(self.data.batch(sampler.rows(step), config.seed, step))
+
         first = int(state.step)
         saved_at = time.monotonic()
-        batch = local_batch(self.data.train, sampler.rows(first))
+        batch = batch_of(first)
         progress = Progress(first, config.num_steps, config.batch_size)
         with _noting_signals() as signals, closing(progress):
             for step in range(first + 1, config.num_steps + 1):
@@ -70,7 +75,7 @@ class Loop:
                 began = time.monotonic()
                 overdue = began - saved_at > SAVE_SECONDS
                 state, values = self.train_step(state, with_requests(batch, signals, overdue))
-                batch = local_batch(self.data.train, sampler.rows(step))  # while the device works
+                batch = batch_of(step)  # while the device works
                 values = jax.device_get(values)
                 self.step_seconds.append(time.monotonic() - began)
                 stop, overdue = values.pop("requests").tolist()

@@ -1,5 +1,8 @@
-"""Adam and its learning-rate schedule."""
+"""Adam or Muon, and the learning-rate schedule."""
 
+from typing import Any
+
+import jax
 import optax
 from ml_collections import ConfigDict
 
@@ -17,4 +20,25 @@ def build_schedule(config: ConfigDict) -> optax.Schedule:
 
 
 def build_optimiser(config: ConfigDict) -> optax.GradientTransformation:
-    return optax.adam(build_schedule(config))
+    rate, decay = build_schedule(config), config.optimiser.weight_decay
+    if config.optimiser.name == "muon":
+        return optax.contrib.muon(
+            rate,
+            weight_decay=decay,
+            consistent_rms=0.2,  # steps as large as Adam's, so that one rate serves both
+            muon_weight_dimension_numbers=_as_matrices,
+        )
+    if decay:
+        return optax.adamw(rate, weight_decay=decay, mask=_convolutions)
+    return optax.adam(rate)
+
+
+def _convolutions(params: Any) -> Any:
+    """Whether each array is a convolution's kernel. The capsules' W has four axes too."""
+    return jax.tree.map_with_path(lambda path, x: path[-1].key == "kernel" and x.ndim == 4, params)
+
+
+def _as_matrices(params: Any) -> Any:
+    """Muon takes each kernel as a matrix from window to channels, and leaves the rest to Adam."""
+    matrix = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+    return jax.tree.map(lambda chosen: matrix if chosen else None, _convolutions(params))

@@ -4,14 +4,17 @@ import copy
 import math
 from pathlib import Path
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.assemble import assemble
 from capsjax.data.dataset import Dataset, Source
+from capsjax.data.labels import class_sizes
 from capsjax.data.preprocess import KEPT_AREA, PHOTO_AREA
+from capsjax.data.scenes import SCENES, Scene, stage
 from capsjax.data.sources import open_source
-from capsjax.models.build import build_model, work_per_example
+from capsjax.errors import CapsjaxError
+from capsjax.layers.routed import fields_of
+from capsjax.models.build import MODELS, build_model, loss_name, work_per_example
 
 IMBALANCE = 3  # largest class over smallest, past which classes are drawn evenly
 # With no length set, a run lasts MOST_EPOCHS or WORK, about five minutes on two cores,
@@ -21,8 +24,8 @@ WORK, MOST_EPOCHS, FEWEST_STEPS = 1.5e13, 30, 300
 
 def load_data(config: ConfigDict, source: Source | None = None) -> Dataset:
     data, size = config.data, config.data.image_size
-    return assemble(
-        source or open_source(data.name, data.path),
+    dataset = assemble(
+        source or open_source(data.name, data.path, data.stereo),
         size=(size, size) if isinstance(size, int) else size,
         channels=data.channels,
         test_fraction=data.test_fraction,
@@ -30,19 +33,34 @@ def load_data(config: ConfigDict, source: Source | None = None) -> Dataset:
         train_fraction=data.train_fraction,
         split_seed=data.split_seed,
     )
+    scene = build_scene(config, len(dataset.class_names))
+    return stage(dataset, scene, data.split_seed) if scene else dataset
+
+
+def build_scene(config: ConfigDict, num_classes: int) -> Scene | None:
+    if config.scene.name is None:
+        return None
+    if config.scene.side is None:
+        raise CapsjaxError("A scene needs a size. Pass --config.scene.side=N.")
+    cls = SCENES[config.scene.name]
+    return cls(
+        classes=num_classes, **{k: x for k, x in config.scene.items() if k in fields_of(cls)}
+    )
 
 
 def resolve(config: ConfigDict, data: Dataset) -> ConfigDict:
     """A copy of `config` that depends on neither the data's shape nor the working directory."""
     config = copy.deepcopy(config)
     height, width, channels = data.preprocessing.shape
-    config.data.image_size, config.data.channels = (height, width), channels
+    config.data.image_size, config.data.channels = data.train.images.shape[1:3], channels
     for group, key in ((config.data, "path"), (config, "init_from")):
         if group[key] is not None:
             group[key] = str(Path(group[key]).expanduser().resolve())
     if config.data.balanced is None:
-        counts = np.bincount(data.train.labels)
-        config.data.balanced = bool(counts.max() > IMBALANCE * counts.min())
+        counts, single = class_sizes(data.train.labels), data.train.labels.ndim == 1
+        config.data.balanced = single and bool(counts.max() > IMBALANCE * counts.min())
+    if data.label_counts.multiple:
+        _suit_several_labels(config, data)
     if config.loss.reconstruction_weight is None:
         # The error is a sum over pixels: keep the share that the paper gives it at 28x28.
         config.loss.reconstruction_weight = 0.0005 * (28 * 28 / (height * width * channels))
@@ -61,6 +79,17 @@ def resolve(config: ConfigDict, data: Dataset) -> ConfigDict:
         steps = max(min(epoch, config.num_steps / 4), cheap, 25)
         config.eval_every_steps = math.ceil(steps / config.log_every_steps) * config.log_every_steps
     return config
+
+
+def _suit_several_labels(config: ConfigDict, data: Dataset) -> None:
+    if config.model.loss is None and "sigmoid" in fields_of(MODELS[config.model.name]):
+        config.model.loss = "binary_cross_entropy"
+    fewest, most = data.label_counts
+    if fewest < most and loss_name(config) in ("spread", "cross_entropy"):
+        raise CapsjaxError(
+            f"Images have from {fewest} to {most} classes, and the {loss_name(config)} loss only "
+            "ranks them. Use dynamic routing with the margin loss, or binary_cross_entropy."
+        )
 
 
 def _stem(area: int) -> tuple[int, ...]:

@@ -54,8 +54,8 @@ class Run:
         self.step = int(state["step"])
 
     def predict(self, images: Any, *, invert: bool = False) -> np.ndarray:
-        """Indices into `class_names`, (examples,)."""
-        return self.scores(images, invert=invert).argmax(-1)
+        """Indices into `class_names`, (examples,). If multi-label, booleans (examples, classes)."""
+        return self.record.label_counts.predict(self.scores(images, invert=invert))
 
     def scores(self, images: Any, *, invert: bool = False) -> np.ndarray:
         """(examples, classes). They lie in [0, 1], and need not sum to 1."""
@@ -70,7 +70,7 @@ class Run:
         return self._compute("capsules", images, invert)
 
     def reconstructions(self, images: Any, *, invert: bool = False) -> np.ndarray:
-        """From each image's predicted class: (examples, *image_shape) in [0, 1]."""
+        """From each image's highest class: (examples, *image_shape) in [0, 1]."""
         return self._compute("reconstructions", images, invert)
 
     def preprocess(self, images: Any, *, invert: bool = False) -> np.ndarray:

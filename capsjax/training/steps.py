@@ -12,9 +12,10 @@ import optax
 from jax import Array, lax
 
 from capsjax.data.augment import augment
-from capsjax.models.objective import Objective
+from capsjax.data.labels import SINGLE, LabelCounts, matching
+from capsjax.models.objective import Objective, classes_to_redraw, whole_picture
 
-Batch = dict[str, Any]  # uint8 "images", "labels", and "positions" in the global batch
+Batch = dict[str, Any]  # the fields of `Examples`, and "positions" in the global batch
 Values = dict[str, Array]
 
 
@@ -33,6 +34,7 @@ class Steps:
     augmentation: Mapping[str, Any]
     accumulate_steps: int = 1
     axis_name: str | None = None  # of the devices, under pmap
+    label_counts: LabelCounts = SINGLE
 
     def init(self, image_shape: tuple[int, ...]) -> State:
         variables = dict(self.model.init(jax.random.key(self.seed), jnp.zeros((1, *image_shape))))
@@ -41,8 +43,9 @@ class Steps:
     def train(self, state: State, batch: Batch) -> tuple[State, Values]:
         """One update. `batch["requests"]` come back as their maximum over all devices."""
         gradients, collections, values = self.gradients(state, batch)
-        updates, optimiser = self.optimiser.update(gradients, state.optimiser)
-        params = optax.apply_updates(state.variables["params"], updates)
+        params = state.variables["params"]
+        updates, optimiser = self.optimiser.update(gradients, state.optimiser, params)
+        params = optax.apply_updates(params, updates)
         values["requests"] = self._across(lax.pmax, batch["requests"].max(0))
         return State(state.step + 1, {**collections, "params": params}, optimiser), values
 
@@ -52,14 +55,14 @@ class Steps:
         params = collections.pop("params")
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
         keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
-        batch = {"images": self._augmented(keys, batch), "labels": batch["labels"], "keys": keys}
+        batch = {**self._augmented(keys, _pixels(batch)), "labels": batch["labels"], "keys": keys}
 
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
             with nn.intercept_methods(self._batch_norm_across_devices):
                 output, collections = self.model.apply(
                     {**collections, "params": params},
                     part["images"],
-                    part["labels"],
+                    classes_to_redraw(part["labels"], self.label_counts.most),
                     train=True,
                     mutable=list(collections),
                     rngs={"dropout": part["keys"][0]},
@@ -86,13 +89,15 @@ class Steps:
         return self._across(lax.pmean, (gradients, collections, values))
 
     def evaluate(self, state: State, batch: Batch) -> Values:
-        """Metrics, scores and any reconstructions for each example of the global batch."""
-        batch = {**batch, "images": batch["images"].astype(jnp.float32) / 255}
-        output: Any = self.model.apply(state.variables, batch["images"], batch["labels"])
+        """Metrics, predictions and any reconstructions for each example of the global batch."""
+        batch = {**batch, **_pixels(batch)}
+        classes = classes_to_redraw(batch["labels"], self.label_counts.most)
+        output: Any = self.model.apply(state.variables, batch["images"], classes)
         values = self._measure(output, batch, state.step)
-        values.update(scores=output.scores, positions=batch["positions"])
+        predictions = self.label_counts.predict(output.scores)
+        values.update(predictions=predictions, positions=batch["positions"])
         if output.reconstructions is not None:
-            values["reconstructions"] = output.reconstructions
+            values["reconstructions"] = whole_picture(output, batch["labels"]).clip(max=1)
         return self._across(partial(lax.all_gather, tiled=True), values)
 
     def _batch_norm_across_devices(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -101,13 +106,20 @@ class Steps:
             object.__setattr__(context.module, "axis_name", self.axis_name)
         return call(*args, **kwargs)
 
-    def _augmented(self, keys: Array, batch: Batch) -> Array:
-        images = batch["images"].astype(jnp.float32) / 255
-        return jax.vmap(lambda key, x: augment(key, x, **self.augmentation))(keys, images)
+    def _augmented(self, keys: Array, pixels: Values) -> Values:
+        """An image's layers get its key, and so move with it."""
+        change = jax.vmap(lambda key, x: augment(key, x, **self.augmentation))
+        changes = {"images": change, "layers": jax.vmap(change, (None, 1), 1)}
+        return {name: changes[name](keys, x) for name, x in pixels.items()}
 
     def _measure(self, output: Any, batch: Batch, step: Array) -> Values:
-        right = output.scores.argmax(-1) == batch["labels"]
+        right = matching(self.label_counts.predict(output.scores), batch["labels"])
         return {**self.objective(output, batch, step), "accuracy": right.astype(jnp.float32)}
 
     def _across(self, collective: Callable[..., Any], tree: Any) -> Any:
         return collective(tree, self.axis_name) if self.axis_name else tree
+
+
+def _pixels(batch: Batch) -> Values:
+    names = [name for name in ("images", "layers") if name in batch]
+    return {name: batch[name].astype(jnp.float32) / 255 for name in names}

@@ -11,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
+from capsjax.data.labels import SINGLE, LabelCounts, class_sizes
 from capsjax.errors import CapsjaxError, listing
 from capsjax.models.build import build_model
 from capsjax.models.objective import build_objective
@@ -35,7 +36,7 @@ def train(config: ConfigDict, workdir: Path) -> dict[str, Any]:
     config, record = resolve(config, data), Record.of(data)
     settings = {key: x for key, x in flatten(config.to_dict()).items() if key != "data.path"}
     require_same(record.fingerprint + repr(settings), "config or data")
-    steps = build_steps(config, len(data.class_names))
+    steps = build_steps(config, len(data.class_names), data.label_counts)
     shapes = jax.eval_shape(partial(steps.init, data.preprocessing.shape))
     _introduce(config, data, shapes, folder)
 
@@ -64,10 +65,14 @@ def train(config: ConfigDict, workdir: Path) -> dict[str, Any]:
         f"majority-class baseline {summary['majority_baseline']:.2%}. "
         f"Trained for {summary['train_seconds']:,.0f} s."
     )
+    if "undistorted_test_accuracy" in summary:
+        say(
+            f"Without the distortions, test accuracy is {summary['undistorted_test_accuracy']:.2%}."
+        )
     return summary
 
 
-def build_steps(config: ConfigDict, num_classes: int) -> Steps:
+def build_steps(config: ConfigDict, num_classes: int, counts: LabelCounts = SINGLE) -> Steps:
     """`config` is resolved."""
     return Steps(
         build_model(config, num_classes),
@@ -77,6 +82,7 @@ def build_steps(config: ConfigDict, num_classes: int) -> Steps:
         config.augment.to_dict(),
         config.accumulate_steps,
         devices.axis_name(),
+        counts,
     )
 
 
@@ -86,16 +92,19 @@ def _parameters(state: State) -> int:
 
 def _introduce(config: ConfigDict, data: Dataset, shapes: State, folder: RunFolder) -> None:
     train, validation, test = (len(x.labels) for x in (data.train, data.validation, data.test))
-    counts = zip(data.class_names, np.bincount(data.train.labels), strict=True)
+    counts = zip(data.class_names, class_sizes(data.train.labels), strict=True)
     parameters = _parameters(shapes)
     cut = f" ({' and '.join(data.held_out)} cut with split seed {config.data.split_seed})"
+    span = " to ".join(map(str, sorted({*data.label_counts})))
+    several = f"; an image has {span}, and all must be right" if data.label_counts.multiple else ""
     evenly = ", classes drawn evenly" if config.data.balanced else ""
     say(
         f"Devices     {devices.describe_devices()}\n"
         f"Data        {data.description}\n"
         f"Images      {train:,} train, {validation:,} validation, {test:,} test, at "
         f"{'x'.join(map(str, data.preprocessing.shape))}{cut if data.held_out else ''}\n"
-        f"Classes     {len(data.class_names)}: {listing(f'{name} ({n:,})' for name, n in counts)}\n"
+        f"Classes     {len(data.class_names)}: {listing(f'{name} ({n:,})' for name, n in counts)}"
+        f"{several}\n"
         f"Parameters  {parameters:,}\n"
         f"Training    {config.num_steps:,} steps of {config.batch_size} images "
         f"({config.num_steps * config.batch_size / train:.1f} epochs){evenly}\n"
@@ -152,6 +161,8 @@ def _launch(
         "step_seconds": float(np.median(loop.step_seconds)) if loop.step_seconds else None,
         "step_bytes": step_bytes,
     }
+    if data.undistorted is not None:
+        summary["undistorted_test_accuracy"] = score(state, data.undistorted).metrics["accuracy"]
     on_lead(lambda: folder.write("summary.json", summary))
     return summary
 
@@ -179,7 +190,7 @@ def _starting_point(
 
 def _compile(steps: Steps, state: State, data: Dataset, batch_size: int) -> tuple[Any, int | None]:
     """The training step, and the bytes that it needs on each device, if XLA can tell."""
-    batch = with_requests(devices.local_batch(data.train, np.zeros(batch_size, int)), [], False)
+    batch = with_requests(devices.local_batch(data.batch(np.zeros(batch_size, int))), [], False)
     step = devices.parallel(steps.train, donate=True)
     memory = step.lower(state, batch).compile().memory_analysis()
     if not memory:

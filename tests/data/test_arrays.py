@@ -53,7 +53,8 @@ def test_medmnist_splits_are_kept(load):
         (IMAGES * 1.0, LABELS, "divide by 255"),
         (IMAGES / 128 - 1, LABELS, r"Scale them to \[0, 1\]"),
         (IMAGES[:, None], LABELS, "channels-first"),
-        (IMAGES, 1 - np.eye(3)[LABELS], "multi-label"),
+        (IMAGES, 0.9 * np.eye(3)[LABELS], "more than zeros and ones"),
+        (IMAGES, np.zeros((60, 3)), "row of zeros"),
         (IMAGES, LABELS[1:], "60 images but 59 labels"),
         (IMAGES, LABELS / 2, "fractions"),
         (IMAGES, LABELS.astype(object), "never loaded"),
@@ -68,3 +69,25 @@ def test_what_could_be_misread_is_refused(load, images, labels, phrase):
 def test_unknown_keys_are_listed(load):
     with pytest.raises(capsjax.CapsjaxError, match=r"pictures.*x_train"):
         load(pictures=IMAGES)
+
+
+def test_multi_hot_rows_stay_with_their_images(load):
+    rows = np.random.default_rng(1).integers(2, size=(60, 12))
+    data = load(x_train=IMAGES, y_train=rows)
+    assert data.class_names == tuple(map(str, range(12)))
+    by_image = {image.tobytes(): row.tolist() for image, row in zip(IMAGES, rows, strict=True)}
+    for images, labels in (data.train, data.validation, data.test):
+        assert len(labels) and labels.tolist() == [by_image[x.tobytes()] for x in images]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "phrase"),
+    [
+        (1 - np.eye(3)[LABELS], np.eye(4)[LABELS], "same columns"),
+        (1 - np.eye(3)[LABELS], LABELS, "same columns"),
+        (np.eye(3)[LABELS], 1 - np.eye(3)[LABELS], "Each training image has one class"),
+    ],
+)
+def test_splits_with_unlike_targets_are_refused(load, train, test, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        load(x_train=IMAGES, y_train=train, x_test=IMAGES, y_test=test)

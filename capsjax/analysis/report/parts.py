@@ -8,12 +8,13 @@ import numpy as np
 from capsjax import analysis
 from capsjax.analysis.drawing import mosaic, short
 from capsjax.analysis.outcomes import rank_mistakes
-from capsjax.analysis.probe import rule_of
+from capsjax.analysis.probe import require_one_class, rule_of
 from capsjax.analysis.report.embedding import picture_uri
 from capsjax.analysis.report.sliders import sliders_for
 from capsjax.analysis.report.subject import Subject
 from capsjax.analysis.steps import VIEWS, shown_classes, support_pictures
 from capsjax.analysis.viewpoint import TRANSFORMATIONS
+from capsjax.data.labels import matching
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers.rules import Averaging, Uniform
 from capsjax.models.build import loss_name
@@ -32,24 +33,31 @@ def curves(subject: Subject) -> Part:
 
 
 def confusion(subject: Subject) -> Part:
+    require_one_class(subject.run)
     counts, names = count_confusions(subject.test.labels, subject.scores), subject.run.class_names
     wrong = counts - np.diag(counts.diagonal())
     worst = zip(*np.unravel_index(np.argsort(-wrong, None)[:3], wrong.shape), strict=True)
     return {
         "confusion": analysis.plot_confusion_matrix(counts, names),
-        "accuracy": counts.trace() / counts.sum(),
         "worst": [(names[i], names[j], wrong[i, j]) for i, j in worst if wrong[i, j]],
     }
 
 
 def mistakes(subject: Subject) -> Part:
-    result = rank_mistakes(*subject.test, subject.scores)
+    result = rank_mistakes(*subject.test, subject.scores, subject.run.record.label_counts)
     return {"mistakes": analysis.plot_confident_mistakes(result, subject.run.class_names)}
 
 
 def reconstructions(subject: Subject) -> Part:
-    result = analysis.reconstructions(subject.run, subject.test.images[subject.spread(12)])
-    return {"reconstructions": analysis.plot_reconstructions(result, subject.run.class_names)}
+    run, images = subject.run, subject.test.images[subject.spread(12)]
+    if run.record.label_counts.multiple:
+        return {
+            "separation": analysis.plot_separation(
+                analysis.separation(run, images), run.class_names
+            )
+        }
+    result = analysis.reconstructions(run, images)
+    return {"reconstructions": analysis.plot_reconstructions(result, run.class_names)}
 
 
 def perturbations(subject: Subject) -> Part:
@@ -63,10 +71,10 @@ def sliders(subject: Subject) -> Part:
 
 
 def couplings(subject: Subject) -> Part:
-    run, label = subject.run, subject.sample.labels[0]
+    run, alike = subject.run, matching(subject.test.labels, subject.sample.labels[0])
     _require_choice(subject)
-    peers = subject.test.images[subject.test.labels == label][: len(subject.sample.labels)]
-    part: Part = {"name": run.class_names[label]}
+    peers = subject.test.images[alike][: len(subject.sample.labels)]
+    part: Part = {"name": subject.label_of(subject.chosen[0])}
     for key, images, title in (
         ("couplings", subject.sample.images[:1], f"one image of {short(part['name'])}"),
         ("class_couplings", peers, f"mean of {len(peers):,} images of {short(part['name'])}"),

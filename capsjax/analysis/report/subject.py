@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.analysis.probe import scores_of, untrained
+from capsjax.analysis.probe import require_one_class, scores_of, untrained
 from capsjax.data.dataset import Split
+from capsjax.data.labels import matching, name_of, strata
 from capsjax.errors import CapsjaxError, listing
-from capsjax.training.assessment import test_data
+from capsjax.training.held_out import test_data
 from capsjax.training.run import Run
 
 CHOSEN, MOST_CHOSEN = 8, 16  # images that the page offers
@@ -45,7 +46,7 @@ class Subject:
 
     def spread(self, count: int) -> list[int]:
         """The first test images, skipping any whose class is ahead of another's."""
-        labels = self.test.labels
+        labels = strata(self.test.labels)
         order = np.argsort(labels, kind="stable")
         ranks = np.empty(len(labels), int)
         ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
@@ -54,6 +55,13 @@ class Subject:
     @cached_property
     def scores(self) -> np.ndarray:
         return scores_of(self.run, self.test.images)
+
+    @property
+    def accuracy(self) -> float:
+        return matching(self.run.record.label_counts.predict(self.scores), self.test.labels).mean()
+
+    def label_of(self, row: int) -> str:
+        return name_of(self.test.labels[row], self.run.class_names)
 
     @cached_property
     def untrained(self) -> Run:
@@ -72,6 +80,7 @@ class Subject:
 
     def of_each(self, measure: Callable[..., Any], *options: Any) -> dict[str, Any]:
         """`measure` of each run on the sample, whose labels are put in that run's order."""
+        require_one_class(self.run)
         results = {}
         for name, run in self.runs.items():
             indices = np.array([run.class_names.index(x) for x in self.run.class_names])

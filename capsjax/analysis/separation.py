@@ -1,0 +1,59 @@
+"""Pulls apart the objects in one image, by redrawing each from its own class's capsule."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from capsjax.analysis.drawing import panels, short, show, styled
+from capsjax.analysis.outcomes import require_decoder
+from capsjax.analysis.perturbation import decode
+from capsjax.analysis.probe import gather, pixels_of
+from capsjax.errors import NotApplicable
+from capsjax.training.run import Run
+
+INKS = np.array(
+    [[1, 0.5, 0], [0, 0.5, 1], [0, 0.9, 0.2], [0.9, 0, 0.6]]
+)  # the first two add to white
+RANKS = ("highest", "second", "third", "fourth")
+
+
+class Separation(NamedTuple):
+    """An image's classes are in order of score. Only the `predicted` ones are drawn."""
+
+    images: np.ndarray  # uint8
+    layers: np.ndarray  # (images, most classes, height, width, channels) in [0, 1]
+    classes: np.ndarray  # (images, most classes)
+    predicted: np.ndarray  # (images, most classes)
+
+
+def separation(run: Run, images: Any) -> Separation:
+    """Redraws each class that a multi-label run finds in each image."""
+    require_decoder(run)
+    counts = run.record.label_counts
+    if not counts.multiple:
+        raise NotApplicable("The run finds one class in each image, so there is nothing to part.")
+    pixels = pixels_of(run, images)
+    scores, capsules = gather(run, pixels, "scores", "capsules")
+    classes = np.argsort(-scores, -1, stable=True)[:, : counts.most]
+    predicted = np.take_along_axis(counts.predict(scores), classes, -1)
+    layers = decode(run, capsules, classes) * predicted[..., None, None, None]
+    return Separation(pixels, layers, classes, predicted)
+
+
+@styled
+def plot_separation(result: Separation, class_names: Sequence[str]) -> Figure:
+    """Each input, then its four highest classes at most, in a colour each: together, and alone."""
+    grey = result.layers[:, : len(INKS)].mean(-1, keepdims=True).swapaxes(0, 1)
+    tinted = [layer * ink for layer, ink in zip(grey, INKS, strict=False)]
+    names = [
+        "\n".join(short(class_names[index], 10) for index in classes[predicted][: len(INKS)])
+        for classes, predicted in zip(result.classes, result.predicted, strict=True)
+    ]
+    size = (1 + 0.75 * len(result.images), 1.6 + 0.9 * len(tinted))
+    figure, ((axes,),) = panels(1, 1, size)
+    rows = [result.images, np.sum(tinted, 0), *tinted]
+    show(axes, rows, names, ["input", "redrawn", *RANKS[: len(tinted)]])
+    axes.tick_params("x", labelsize=8)
+    return figure

@@ -1,0 +1,73 @@
+"""A stack of convolutions with BatchNorm, under routed capsules or under a linear head."""
+
+import flax.linen as nn
+from jax import Array
+
+from capsjax.errors import CapsjaxError
+from capsjax.layers import PrimaryCapsules
+from capsjax.models.base import CapsuleModel, ImageModel, OrdinaryModel, smallest_side
+from capsjax.models.output import Output
+
+
+class Blocks(ImageModel):
+    """Each block is a convolution, BatchNorm and a ReLU.
+
+    Attributes:
+      block_channels, block_kernels, block_strides: one number for each block.
+      padding: of the blocks, "VALID" or "SAME".
+    """
+
+    block_channels: tuple[int, ...] = (32, 64, 128)
+    block_kernels: tuple[int, ...] = (5, 3, 3)
+    block_strides: tuple[int, ...] = (2, 1, 2)
+    padding: str = "VALID"
+
+    @nn.nowrap
+    def _features(self, images: Array, train: bool) -> Array:
+        lists = self.block_channels, self.block_kernels, self.block_strides
+        if len(set(map(len, lists))) > 1:
+            raise CapsjaxError(
+                f"block_channels, block_kernels and block_strides are {lists}. "
+                "Give each of them one number for each block."
+            )
+        x = self._stem(images, smallest_side(self.padding, *zip(*lists[1:], strict=True)))
+        for index, block in enumerate(zip(*lists, strict=True), 1):
+            x = self._convolution(f"conv{index}", *block, self.padding)(x)
+            x = nn.relu(self._batch_norm(f"norm{index}", train)(x))
+        return x
+
+
+class DeepCapsNet(Blocks, CapsuleModel):
+    """Attributes:
+    primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps, which never pads.
+    """
+
+    primary_types: int = 32
+    primary_dim: int = 8
+    primary_kernel: int = 1
+    primary_stride: int = 1
+
+    @nn.compact
+    def __call__(
+        self,
+        images: Array,
+        labels: Array | None = None,
+        *,
+        train: bool = False,
+        internals: bool = False,
+    ) -> Output:
+        sizes = self.primary_types, self.primary_dim, self.primary_kernel, self.primary_stride
+        layer = PrimaryCapsules(*sizes, name="primary", **self._shared)
+        primary = layer(self._features(images, train))
+        return self._output(self.class_layer(), primary, images, labels, internals)
+
+
+class DeepLinear(Blocks, OrdinaryModel):
+    """One dense layer in place of `DeepCapsNet`'s capsules, to show what they add."""
+
+    @nn.compact
+    def __call__(
+        self, images: Array, labels: Array | None = None, *, train: bool = False
+    ) -> Output:
+        x = self._features(images, train)
+        return self._output(x.reshape(x.shape[0], -1))
