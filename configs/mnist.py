@@ -17,7 +17,13 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.validation_fraction = 0.05
     config.loss.reconstruction_weight = 0.0005
     if variant == "":
-        config.num_epochs = 6
+        config.num_steps = 2800
+        config.augment.update(shift=1, rotate=10.0, zoom=0.1)
+    elif variant == "notebook":
+        config.model.num_iterations = 2
+        config.batch_size = 100
+        config.num_epochs = 5
+        config.schedule.name = "constant"
     elif variant == "official":
         config.num_steps = 300_000
         config.schedule.name = "exponential"
@@ -25,5 +31,5 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.official_init = True
         config.model.routing_bias = True
     else:
-        raise ValueError(f"the only variant is official, not {variant}")
+        raise ValueError(f"the variants are notebook and official, not {variant}")
     return config

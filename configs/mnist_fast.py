@@ -1,0 +1,46 @@
+"""Routed capsules on five convolutions: the most accuracy for a few minutes on a CPU.
+
+python train.py --config=configs/mnist_fast.py
+
+`:minute` is a smaller one for one minute, and `:fashion` trains on Fashion-MNIST. `:linear` has one
+dense layer in place of the capsules. docs/results.md has each one's accuracy and time.
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = capsjax.default_config()
+    config.data.name = "mnist"
+    config.data.validation_fraction = 0.05
+    config.model.update(
+        name="deep",
+        block_channels=(48, 64, 96, 128, 128),
+        block_kernels=(6, 3, 3, 3, 3),  # 3x3 at stride 1 gains most from the fast path
+        block_strides=(2, 1, 1, 1, 1),
+        primary_types=16,
+        primary_kernel=4,  # all that is left of the image
+        primary_stride=1,
+    )
+    config.loss.reconstruction_weight = 0.0
+    config.augment.update(rotate=12.0, zoom=0.1)
+    config.optimiser.update(name="muon", weight_decay=0.2)
+    config.learning_rate = 4e-3
+    config.num_steps = 5000
+    if variant == "minute":
+        config.model.update(block_channels=(32, 64, 128), block_kernels=(6, 4, 3))
+        config.model.update(block_strides=(2, 2, 1), primary_kernel=3)
+        config.augment.update(shift=1, rotate=0.0, zoom=0.0)
+        config.optimiser.update(name="adam", weight_decay=0.0)  # Muon takes longer to compile
+        config.update(batch_size=64, learning_rate=5e-3, num_steps=1300)
+    elif variant == "fashion":
+        config.data.name = "fashion_mnist"
+        config.augment.update(shift=1, rotate=0.0, zoom=0.0, flip=True)
+        config.num_steps = 8000
+    elif variant == "linear":
+        config.model.name = "linear"
+    elif variant:
+        raise ValueError(f"the variants are minute, fashion and linear, not {variant}")
+    return config

@@ -1,0 +1,126 @@
+"""The recipes for the paper's other data, on small stand-ins, and the fast network's parts."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+from support import normal, relative_error, saved_state, succeeded, summary
+
+import capsjax
+from capsjax import analysis
+from capsjax.training.config import read_config
+from capsjax.training.optimiser import build_optimiser
+
+SMALL = "conv_channels=4", "primary_types=2", "primary_stride=6", "num_iterations=1"
+
+
+def prepare_stand_in(name, folder, monkeypatch):
+    """TFDS's own builder and features, with noise for images. Class n has a bar at height n."""
+    monkeypatch.setenv("TFDS_DATA_DIR", str(folder))
+    builder = tfds.builder(name, data_dir=folder, file_format="array_record")
+    features, rng = builder.info.features, np.random.default_rng(0)
+    label = builder.info.supervised_keys[1]
+    classes = features[label].num_classes
+
+    def examples(count):
+        for index in range(count):
+            example = {key: "" if key == "id" else 0 for key in features}
+            for key in {"image", "image2"} & set(features):
+                pixels = rng.integers(64, size=features[key].shape, dtype=np.uint8)
+                row = round(len(pixels) * (0.3 + 0.4 * (index % classes) / classes))
+                pixels[row : row + len(pixels) // 32] = 255 if key == "image" else 128
+                example[key] = Image.fromarray(pixels.squeeze())
+            yield index, {**example, label: index % classes}
+
+    splits = {"train": examples(40), "test": examples(10)}
+    monkeypatch.setattr(type(builder), "_split_generators", lambda self, manager: splits)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "whole", "classes"),
+    [("cifar10", (24, 24, 3), 32, 10), ("smallnorb", (32, 32, 2), 48, 5)],
+)
+def test_trains_on_a_stand_in_and_predicts_from_the_middle(
+    name, shape, whole, classes, cli, tmp_path, monkeypatch
+):
+    prepare_stand_in(name, tmp_path / "tfds", monkeypatch)
+    flags = [f"--config.model.{x}" for x in SMALL] + ["--config.batch_size=8"]
+    succeeded(
+        cli(
+            "train",
+            f"--config={name}",
+            *flags,
+            "--config.num_steps=2",
+            "--workdir",
+            tmp_path / "run",
+        )
+    )
+    run = capsjax.load(tmp_path / "run")
+    assert (run.image_shape, len(run.class_names)) == (shape, classes)
+    images = analysis.load_test_images(run).images
+    assert len(images) == 10 and images[..., 0].max() > 160
+    assert (images[..., 1].max() <= 128) == (name == "smallnorb")  # the second camera
+
+    rim = (whole - shape[0]) // 2
+    framed = np.pad(images, ((0, 0), (rim, rim), (rim, rim), (0, 0)), constant_values=255)
+    np.testing.assert_array_equal(run.preprocess(framed), run.preprocess(images))
+    even = images // 2 * 2  # standardising undoes brightness and contrast
+    assert relative_error(run.capsules(even // 2 + 100), run.capsules(even)) < 0.05
+
+
+def test_affine_reports_both_accuracies_and_scores_other_data(train, cli, tiny_data, tmp_path):
+    out = succeeded(train("scene.name=affine", "scene.side=18", "scene.rotate=90", "num_steps=200"))
+    run, result = tmp_path / "run", summary(tmp_path / "run")
+    assert result["undistorted_test_accuracy"] > result["test_accuracy"] + 0.05
+    assert f"{result['undistorted_test_accuracy']:.2%}" in out
+    images, labels = analysis.load_test_images(capsjax.load(run))
+    np.savez(tmp_path / "ready.npz", images=images, labels=labels)
+    for data in (shutil.copy(tiny_data, tmp_path), tmp_path / "ready.npz"):
+        out = succeeded(cli("evaluate", run, "--data", data, "--format=json"))
+        assert json.loads(out)["accuracy"] == result["test_accuracy"]
+
+
+@pytest.mark.parametrize("model", ["deep", "linear"])
+def test_the_fast_recipe_learns_and_resumes_exactly(model, cli, tiny_data, tmp_path):
+    flags = f"data.path={tiny_data}", "data.image_size=14", f"model.name={model}", "batch_size=16"
+    flags += "model.block_channels=8,8", "model.block_kernels=3,3", "model.block_strides=2,1"
+    flags += "num_steps=80", "checkpoint_every_steps=40", "learning_rate=2e-2"
+    command = (
+        "train",
+        "--config=mnist_fast",
+        *(f"--config.{x}" for x in flags),
+        "--workdir",
+        tmp_path,
+    )
+    succeeded(cli(*command))
+    assert summary(tmp_path)["test_accuracy"] > 0.9
+    whole = saved_state(tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints" / "80")
+    (tmp_path / "summary.json").unlink()
+    assert "Resuming from step 40" in succeeded(cli(*command))
+    assert relative_error(saved_state(tmp_path), whole) == 0
+
+
+@pytest.mark.parametrize("name", ["adam", "muon"])
+def test_weight_decay_and_muon_touch_convolutions_alone(name):
+    settings = {"schedule.name": "constant", "optimiser.name": name, "optimiser.weight_decay": "2"}
+    optimiser = build_optimiser(read_config("quickstart", settings | {"learning_rate": "0.1"}))
+    arrays = {"kernel": normal(0, 3, 3, 4, 6), "weights": normal(1, 3, 3, 4, 6)}
+    params = {"conv": arrays, "dense": {"kernel": normal(2, 4, 6)}}
+    gradients = jax.tree.map(lambda x: x * np.geomspace(1, 10, 6, dtype=np.float32), params)
+    updates = jax.jit(optimiser.update)(gradients, optimiser.init(params), params)[0]
+    step = updates["conv"].pop("kernel") + 0.1 * 2 * arrays.pop("kernel")
+    sizes = np.concatenate([abs(x).ravel() for x in jax.tree.leaves(updates)])
+    assert np.ptp(sizes) < 1e-4  # Adam's first step is the gradient's sign
+    if name == "adam":
+        np.testing.assert_allclose(abs(step), 0.1, rtol=1e-3)
+    else:  # near an orthogonal matrix, times 0.2 √(rows)
+        singular = np.linalg.svd(step.reshape(36, 6), compute_uv=False) / (0.1 * 0.2 * 6)
+        assert singular.min() > 0.6 and singular.max() < 1.3
