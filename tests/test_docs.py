@@ -11,10 +11,12 @@ from pathlib import Path
 import jax
 import pytest
 from PIL import Image
-from support import ROOT, digits, shared
+from support import ROOT, digits, shared, summary
 
+from benchmarks import accuracy
 from capsjax.cli import main
 from capsjax.cli.train import parse_overrides
+from capsjax.errors import CapsjaxError
 from capsjax.training.checks import RULES
 from capsjax.training.config import read_config
 
@@ -60,8 +62,19 @@ def test_the_demo_learns_and_says_that_it_uses_a_sample(checkout):
 
 def test_the_readmes_command_draws_the_pictures_that_it_shows(checkout):
     assert (checkout / "runs" / "quickstart" / "report.html").stat().st_size < 10e6
-    shown = {file.name for file in (ROOT / "docs" / "pictures").iterdir()}
-    assert shown <= {file.name for file in (checkout / "pictures").iterdir()}
+    shown = set(re.findall(r'src="docs/pictures/(.*?)"', PAGES[0].read_text()))
+    assert shown and shown <= {file.name for file in (checkout / "pictures").iterdir()}
+
+
+def test_the_plot_of_accuracy_against_time_ends_at_the_runs_result(checkout, tmp_path):
+    run = checkout / "runs" / "quickstart"
+    result = summary(run)
+    curve, star = accuracy.plot([run]).axes[0].lines
+    assert curve.get_ydata()[-1] == pytest.approx(1 - result["validation_accuracy"])
+    end = result["train_seconds"] / 60, 1 - result["test_accuracy"]
+    assert tuple(star.get_xydata()[0]) == pytest.approx(end)
+    with pytest.raises(CapsjaxError, match="not a finished run"):
+        accuracy.plot([tmp_path])
 
 
 @pytest.mark.parametrize(
