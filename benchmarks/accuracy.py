@@ -1,12 +1,20 @@
 """Plots the accuracy of finished runs against their training time."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from capsjax.errors import CapsjaxError
 from capsjax.training.folder import RunFolder
+
+
+def label_ticks(axis: Axis, text: Callable[[float], str]) -> None:
+    """Names the ticks at 1, 2, 3 and 5 of each decade."""
+    axis.set_major_formatter(lambda x, _: text(x))
+    axis.set_minor_formatter(lambda x, _: text(x) if f"{x:e}"[0] in "235" else "")
 
 
 def plot(runs: list[Path]) -> Figure:
@@ -26,9 +34,8 @@ def plot(runs: list[Path]) -> Figure:
         axes.plot(*end, "*", color=curve.get_color(), ms=13, label=label)
     axes.set(xscale="log", yscale="log", xlabel="minutes of training", ylabel="accuracy")
     axes.invert_yaxis()
-    for axis, text in ((axes.xaxis, "{:g}".format), (axes.yaxis, lambda x: f"{1 - x:.1%}")):
-        axis.set_major_formatter(lambda x, _, text=text: text(x))
-        axis.set_minor_formatter(lambda x, _, text=text: text(x) if f"{x:e}"[0] in "235" else "")
+    label_ticks(axes.xaxis, "{:g}".format)
+    label_ticks(axes.yaxis, lambda error: f"{1 - error:.1%}")
     axes.grid(which="both", alpha=0.2)
     legend = figure.legend(loc="outside right center", title="lines: validation\nstars: test")
     for entry in legend.get_texts():

@@ -3,8 +3,8 @@
 python train.py --config=configs/affine.py
 
 The test images are made here, and are not the published affNIST. The network is the paper's,
-narrowed. `:cnn` is an ordinary CNN, trained for just long enough to match it on undistorted
-validation images. docs/results.md has their accuracies and times.
+narrowed. `:cnn` is an ordinary CNN. Their lengths are set so that the two do equally well on
+undistorted validation images. docs/results.md has their accuracies and times.
 """
 
 from ml_collections import ConfigDict
@@ -24,10 +24,10 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "":
         config.model.update(conv_channels=64, conv_stride=2, primary_kernel=8, primary_types=8)
         config.model.decoder_widths = (128, 256)
-        config.num_steps = 3000
+        config.num_steps = 5000
     elif variant == "cnn":
         config.model.name = "cnn"
-        config.num_steps = 2000
+        config.num_steps = 3000
     else:
         raise ValueError(f"the only variant is cnn, not {variant}")
     return config

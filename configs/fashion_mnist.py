@@ -2,7 +2,7 @@
 
 python train.py --config=configs/fashion_mnist.py
 
-As long as mnist.py: under an hour on two cores. Its final accuracy is unmeasured.
+Under an hour on two cores. It has not been run to its end; mnist_fast.py:fashion has.
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,9 @@
 
 python train.py --config=configs/mnist.py
 
-Under an hour on two cores. One epoch, with --config.num_epochs=1, reaches 98.5%. `:official` is the
-authors' released recipe, which would take days. docs/results.md says how the two differ.
+Under an hour on two cores. `:notebook` is the well-known short recipe: 2 iterations, batch 100,
+5 epochs and plain Adam. `:official` is the authors' released recipe, which would take days.
+docs/results.md has the results, and says how the recipes differ.
 """
 
 from ml_collections import ConfigDict

@@ -27,18 +27,18 @@ def get_config(variant: str = "") -> ConfigDict:
     config.loss.reconstruction_weight = 0.0
     config.augment.update(rotate=12.0, zoom=0.1)
     config.optimiser.update(name="muon", weight_decay=0.2)
-    config.learning_rate = 4e-3
-    config.num_steps = 5000
+    config.learning_rate = 8e-3
+    config.num_steps = 9000
     if variant == "minute":
         config.model.update(block_channels=(32, 64, 128), block_kernels=(6, 4, 3))
         config.model.update(block_strides=(2, 2, 1), primary_kernel=3)
         config.augment.update(shift=1, rotate=0.0, zoom=0.0)
         config.optimiser.update(name="adam", weight_decay=0.0)  # Muon takes longer to compile
-        config.update(batch_size=64, learning_rate=5e-3, num_steps=1300)
+        config.update(batch_size=64, learning_rate=5e-3, num_steps=2000)
     elif variant == "fashion":
         config.data.name = "fashion_mnist"
         config.augment.update(shift=1, rotate=0.0, zoom=0.0, flip=True)
-        config.num_steps = 8000
+        config.num_steps = 12_000
     elif variant == "linear":
         config.model.name = "linear"
     elif variant:

@@ -4,8 +4,7 @@ python train.py --config=configs/multimnist.py
 capsjax report runs/multimnist
 
 Four convolutions stand in for the paper's one, which learns this far more slowly. `:cnn` is an
-ordinary CNN on the same batches.
-docs/results.md has their errors and times.
+ordinary CNN, trained for about as long. docs/results.md has their errors and times.
 """
 
 from ml_collections import ConfigDict
@@ -22,7 +21,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.optimiser.update(name="muon", weight_decay=0.1)
     config.batch_size = 64
     config.learning_rate = 5e-3
-    config.num_steps = 10_000
+    config.num_steps = 36_000
     if variant == "":
         config.model.update(
             name="deep",
@@ -36,6 +35,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.loss.reconstruction_weight = 0.0005
     elif variant == "cnn":
         config.model.name = "cnn"
+        config.num_steps = 24_000  # about the same time
     else:
         raise ValueError(f"the only variant is cnn, not {variant}")
     return config
