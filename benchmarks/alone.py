@@ -17,6 +17,9 @@ from capsjax.layers import DenseCapsules
 
 TRAIN = [sys.executable, "-m", "capsjax", "train", "--config=mnist"]
 TRAIN += ["--config.data.name=mnist_sample"]
+# Adam and plain shifts, to compare with the bare step.
+TRAIN += ["--config.optimiser.name=adam", "--config.optimiser.weight_decay=0"]
+TRAIN += ["--config.learning_rate=1e-3", "--config.augment.rotate=0", "--config.augment.zoom=0"]
 
 
 def plain(rounds: int) -> None:

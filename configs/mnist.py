@@ -18,7 +18,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.validation_fraction = 0.05
     config.loss.reconstruction_weight = 0.0005
     if variant == "":
-        config.num_steps = 2800
+        config.update(num_steps=2400, learning_rate=4e-3)
+        config.optimiser.update(name="muon", weight_decay=0.1)
         config.augment.update(shift=1, rotate=10.0, zoom=0.1)
     elif variant == "notebook":
         config.model.num_iterations = 2

@@ -47,7 +47,8 @@ def test_the_official_schedule():
 
 @pytest.mark.parametrize("steps", [1, 2, 1000])
 def test_the_cosine_schedule_stretches_to_fit(steps):
-    rates = build_schedule(read_config("mnist", {"num_steps": str(steps)}))(np.arange(steps + 1))
+    config = read_config("mnist", {"num_steps": str(steps), "learning_rate": "1e-3"})
+    rates = build_schedule(config)(np.arange(steps + 1))
     assert (rates.max(), rates[-1]) == pytest.approx((1e-3, 0), abs=1e-9)
     assert rates[:-1].min() > 0
 
