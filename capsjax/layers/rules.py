@@ -118,7 +118,8 @@ class Attention(RoutingRule):
     def __call__(self, links: Links) -> Routed:
         prior = self.param("prior", nn.initializers.zeros, links.shape[:2], self.param_dtype)
         poses, couplings = route_attention(links.votes(), prior, links.softmax)
-        return Capsules(poses, length(poses)), couplings
+        # This squash saturates, and rounding can then leave a length just over 1.
+        return Capsules(poses, jnp.minimum(length(poses), 1)), couplings
 
 
 class InvertedAttention(RoutingRule):
