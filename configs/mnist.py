@@ -2,7 +2,7 @@
 
 python train.py --config=configs/mnist.py
 
-About an hour on a CPU. `:notebook` is the well-known short recipe: 2 iterations, batch 100,
+Under an hour on two cores. `:notebook` is the well-known short recipe: 2 iterations, batch 100,
 5 epochs and plain Adam. `:official` is the authors' released recipe, which would take days.
 docs/results.md has the results, and says how the recipes differ.
 """
