@@ -4,15 +4,6 @@ A measurement takes a run from `capsjax.load`, and images as `Run.predict` does.
 arrays, or raises `NotApplicable`. Its `plot_*` function turns those into a matplotlib figure.
 """
 
-from capsjax.analysis.benefit import (
-    accuracy_by_iterations,
-    capsule_activity,
-    entropy_by_iteration,
-    plot_accuracy_by_iterations,
-    plot_capsule_activity,
-    plot_entropy_by_iteration,
-    routing_changes,
-)
 from capsjax.analysis.coupling import entropy, mean_couplings, plot_coupling_graph
 from capsjax.analysis.curves import plot_training_curves, training_curves
 from capsjax.analysis.outcomes import (
@@ -25,6 +16,15 @@ from capsjax.analysis.outcomes import (
 )
 from capsjax.analysis.perturbation import perturbations, plot_perturbations
 from capsjax.analysis.probe import load_test_images, untrained
+from capsjax.analysis.routing_effect import (
+    accuracy_by_iterations,
+    capsule_activity,
+    entropy_by_iteration,
+    plot_accuracy_by_iterations,
+    plot_capsule_activity,
+    plot_entropy_by_iteration,
+    routing_changes,
+)
 from capsjax.analysis.scrambled import plot_scrambling, scrambling
 from capsjax.analysis.separation import plot_separation, separation
 from capsjax.analysis.steps import plot_routing_steps, routing_steps

@@ -9,8 +9,8 @@ from flax.typing import Dtype, Initializer
 from jax import Array, lax
 
 from capsjax.errors import CapsjaxError
-from capsjax.ops.convolution import convolve_fast, convolve_plain
-from capsjax.ops.paths import choose
+from capsjax.ops.kernels.convolution import convolve_fast, convolve_plain
+from capsjax.ops.kernels.fast_or_plain import choose
 
 
 class Deferred(NamedTuple):

@@ -10,8 +10,8 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from capsjax.ops.capsules import Capsules, widen
-from capsjax.ops.casting import cast_votes, cast_votes_fast
-from capsjax.ops.paths import choose
+from capsjax.ops.kernels.fast_or_plain import choose
+from capsjax.ops.kernels.vote_products import cast_votes, cast_votes_fast
 from capsjax.ops.votes import couple
 from capsjax.ops.windows import Windows
 

@@ -11,12 +11,12 @@ from jax import Array
 
 from capsjax.layers.links import Links, RoutingRule
 from capsjax.ops.attention import route_attention
-from capsjax.ops.blocked import route_blocked, route_plain
 from capsjax.ops.capsules import Capsules, layer_norm, length, widen
 from capsjax.ops.dynamic import route_dynamic
 from capsjax.ops.em import VARIANCE_FLOOR, route_em
 from capsjax.ops.inverted_attention import route_inverted_attention
-from capsjax.ops.paths import choose, nominal_batch
+from capsjax.ops.kernels.fast_or_plain import choose, nominal_batch
+from capsjax.ops.kernels.routing_in_blocks import route_blocked, route_plain
 from capsjax.ops.self_routing import route_self
 from capsjax.registry import Registry
 

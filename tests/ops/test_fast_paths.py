@@ -10,9 +10,9 @@ import pytest
 from jax.test_util import check_grads
 from support import normal, relative_error
 
-from capsjax.ops import blocked
-from capsjax.ops.convolution import convolve_fast, convolve_plain
-from capsjax.ops.toom_cook import MAX_TAPS, transform
+from capsjax.ops.kernels import routing_in_blocks as blocked
+from capsjax.ops.kernels.convolution import convolve_fast, convolve_plain
+from capsjax.ops.kernels.toom_cook import MAX_TAPS, transform
 
 
 def with_gradients(function, *arguments):

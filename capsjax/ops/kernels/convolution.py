@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from capsjax.ops.paths import nominal_batch, varying_together
-from capsjax.ops.toom_cook import MAX_POINTS, MAX_TAPS, transform
+from capsjax.ops.kernels.fast_or_plain import nominal_batch, varying_together
+from capsjax.ops.kernels.toom_cook import MAX_POINTS, MAX_TAPS, transform
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from capsjax.ops.paths import varying_together
+from capsjax.ops.kernels.fast_or_plain import varying_together
 
 Poses = Float[Array, "batch children k"]
 Weights = Float[Array, "children parents k d"]

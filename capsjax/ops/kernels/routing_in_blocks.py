@@ -22,9 +22,9 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
-from capsjax.ops.casting import Poses, Weights, cast_votes
 from capsjax.ops.dynamic import routing
-from capsjax.ops.paths import nominal_batch, varying_together
+from capsjax.ops.kernels.fast_or_plain import nominal_batch, varying_together
+from capsjax.ops.kernels.vote_products import Poses, Weights, cast_votes
 from capsjax.ops.votes import check_iterations, couple
 
 BLOCK_FLOATS = 700_000  # in a block's largest array: enough to share between cores, and cached

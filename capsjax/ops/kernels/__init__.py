@@ -1,0 +1,1 @@
+"""Faster ways to compute what the readable functions do. Each has a plain twin."""
