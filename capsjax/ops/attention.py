@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from capsjax.ops.capsules import exponential_squash
+from capsjax.ops.capsules import exponential_squash, widen
 from capsjax.ops.votes import (
     Couplings,
     Softmax,
@@ -24,18 +24,19 @@ from capsjax.ops.votes import (
 
 def attention_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
-    prior: Float[ArrayLike, "children parents"] | None = None,
+    prior: Float[ArrayLike, "children parents"] | float | None = None,
     *,
     return_couplings: bool = False,
 ) -> Any:
     """In one pass, couples each child to the parents for which it votes as the others do.
 
     c_i = softmax over parents of û_ij · Σ_k û_kj / √dim, and v_j = squash(Σ_i (c_ij + B_ij) û_ij),
-    with the squash (1 - e^-|s|) s / |s|.
+    with the squash (1 - e^-|s|) s / |s|. The rule is that of Mazzia, Salvetti and Chiaberge (2021),
+    https://arxiv.org/abs/2101.12491.
 
     Args:
       votes: û, each child's prediction of each parent's pose.
-      prior: B.
+      prior: B, a learned preference of each child for each parent. None stands for zeros.
       return_couplings: also returns c, (..., 1, children, parents).
 
     Returns:
@@ -46,7 +47,7 @@ def attention_routing(
     0.98 0.00
     """
     votes = checked_votes(votes)
-    prior = checked("prior", prior, "children, parents", votes.shape[-3:-1], votes.dtype)
+    prior = checked("prior", prior, axes="children, parents", like=votes, at=slice(-3, -1))
     result = each_example(partial(route_attention, prior=prior), votes.ndim - 3)(votes)
     return result if return_couplings else result[0]
 
@@ -54,5 +55,7 @@ def attention_routing(
 def route_attention(
     votes: Votes, prior: Float[Array, "i j"], softmax: Softmax = couple
 ) -> tuple[Array, Couplings]:
+    """Returns the poses and couplings of `attention_routing`, for arguments already checked."""
     c = softmax(agreement(votes, jnp.sum(votes, -3)) / votes.shape[-1] ** 0.5)
-    return exponential_squash(weighted_sum(c + prior, votes)), c[None]
+    s = weighted_sum(c + jnp.broadcast_to(widen(prior), c.shape), votes)
+    return exponential_squash(s), c[None]

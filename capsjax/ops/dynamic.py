@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from capsjax.ops.capsules import squash
+from capsjax.ops.capsules import squash, widen
 from capsjax.ops.votes import (
     Couplings,
     Logits,
@@ -25,11 +25,13 @@ def routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     num_iterations: int = 3,
     *,
-    bias: Float[ArrayLike, "parents dim"] | None = None,
+    bias: Float[ArrayLike, "parents dim"] | float | None = None,
     leaky: bool = False,
     stop_gradient: bool = False,
 ) -> Float[Array, "*batch parents dim"]:
     """Sends each child's output to the parents that agree with its vote.
+
+    This is Procedure 1 of Sabour, Frosst and Hinton (2017), https://arxiv.org/abs/1710.09829.
 
     Args:
       votes: û, each child's prediction of each parent's pose.
@@ -46,11 +48,11 @@ def routing(
     [0.94 0.  ]
     """
     votes, bias = _checked(votes, num_iterations, bias)
-    softmax = partial(couple, leaky=leaky)
+    step = partial(_iteration, softmax=partial(couple, leaky=leaky), stop_gradient=stop_gradient)
 
     def route(votes: Array) -> Array:
         def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            b, _c, v = _iteration(votes, carry[0], bias, softmax, stop_gradient)
+            b, _c, v = step(votes, carry[0], bias)
             return b, v
 
         b = jnp.zeros_like(votes[..., 0])  # line 2; zeros_like keeps shard_map's axes
@@ -60,9 +62,9 @@ def routing(
 
 
 def _iteration(
-    votes: Votes, b: Logits, bias: Array, softmax: Softmax, stop_gradient: bool
+    votes: Votes, b: Logits, bias: Array, *, softmax: Softmax, stop_gradient: bool
 ) -> tuple[Array, Array, Array]:
-    """The body of Procedure 1 for one example, with the paper's line numbers."""
+    """Runs the body of Procedure 1 once. The comments give the paper's line numbers."""
     c = softmax(b)  # line 4: over the parents j
     c = lax.stop_gradient(c) if stop_gradient else c
     s = jnp.einsum("...ij,...ijd->...jd", c, votes) + bias  # line 5
@@ -75,10 +77,12 @@ def coupling_coefficients(
     votes: Float[ArrayLike, "*batch children parents dim"],
     num_iterations: int = 3,
     *,
-    bias: Float[ArrayLike, "parents dim"] | None = None,
+    bias: Float[ArrayLike, "parents dim"] | float | None = None,
     leaky: bool = False,
 ) -> Float[Array, "*batch iterations children parents"]:
-    """The couplings c that `routing` uses in each iteration, given the same arguments.
+    """Returns the couplings that `routing` uses in each iteration, given the same arguments.
+
+    They are c in Equation 3 of Sabour, Frosst and Hinton (2017), https://arxiv.org/abs/1710.09829.
 
     >>> coupling_coefficients(jnp.ones((2, 1152, 10, 16))).shape
     (2, 3, 1152, 10)
@@ -92,10 +96,11 @@ def coupling_coefficients(
 def route_dynamic(
     votes: Votes, bias: Array, num_iterations: int, softmax: Softmax, stop_gradient: bool = False
 ) -> tuple[Array, Couplings]:
-    """Procedure 1 with a record of its couplings."""
+    """Runs Procedure 1, and returns the parents' poses with every iteration's couplings."""
+    bias = lax.broadcast_to_rank(widen(bias), votes.ndim - 1)
 
     def iterate(t: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        b, c, v = _iteration(votes, carry[0], bias, softmax, stop_gradient)
+        b, c, v = _iteration(votes, carry[0], bias, softmax=softmax, stop_gradient=stop_gradient)
         return b, v, carry[2].at[t].set(c)
 
     b = jnp.zeros_like(votes[..., 0])
@@ -106,4 +111,4 @@ def route_dynamic(
 def _checked(votes: ArrayLike, num_iterations: int, bias: ArrayLike | None) -> tuple[Array, Array]:
     check_iterations(num_iterations)
     votes = checked_votes(votes)
-    return votes, checked("bias", bias, "parents, dim", votes.shape[-2:], votes.dtype)
+    return votes, checked("bias", bias, axes="parents, dim", like=votes, at=slice(-2, None))

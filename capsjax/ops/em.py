@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from capsjax.errors import CapsjaxError
-from capsjax.ops.capsules import Capsules
+from capsjax.ops.capsules import Capsules, widen
 from capsjax.ops.votes import (
     LEAST_MASS,
     Couplings,
@@ -23,7 +23,7 @@ from capsjax.ops.votes import (
     each_example,
 )
 
-VARIANCE_FLOOR = 1e-4
+VARIANCE_FLOOR = 1e-4  # votes that coincide have a variance of 0, whose logarithm is infinite
 
 
 def em_routing(
@@ -33,18 +33,20 @@ def em_routing(
     beta_a: ArrayLike,
     num_iterations: int = 3,
     *,
-    cost_scale: float = 1.0,
-    variance_floor: float = VARIANCE_FLOOR,
+    cost_scale: float | Array = 1.0,
+    variance_floor: float | Array = VARIANCE_FLOOR,
     return_couplings: bool = False,
 ) -> Any:
     """Fits one Gaussian for each parent to its votes. A tight cluster makes an active parent.
 
+    The rule is from Hinton, Sabour and Frosst (2018), https://openreview.net/forum?id=HJWLfGWRb.
+
     Args:
       votes: each child's prediction of each parent's pose, flattened.
-      activations: the children's, in [0, 1].
+      activations: how present each child is, in [0, 1].
       beta_u: (parents,), the cost of describing one number of one vote.
       beta_a: (parents,), the cost that a parent may run up before its activation falls below ½.
-      num_iterations: M steps, with an E step between each two.
+      num_iterations: the number of M steps (fit the Gaussians). E steps run between them.
       cost_scale: multiplies the cost. The layers pass 100 / (the mean children per parent).
       variance_floor: added to each variance, which is 0 for a parent with one child.
       return_couplings: also returns R, (..., num_iterations, children, parents).
@@ -63,13 +65,13 @@ def em_routing(
         raise CapsjaxError(f"variance_floor is {variance_floor}. Pass a number above 0.")
     route = partial(
         route_em,
-        beta_u=checked("beta_u", beta_u, "parents,", votes.shape[-2:-1], votes.dtype),
-        beta_a=checked("beta_a", beta_a, "parents,", votes.shape[-2:-1], votes.dtype),
+        beta_u=checked("beta_u", beta_u, axes="parents,", like=votes, at=slice(-2, -1)),
+        beta_a=checked("beta_a", beta_a, axes="parents,", like=votes, at=slice(-2, -1)),
         num_iterations=num_iterations,
         cost_scale=cost_scale,
         variance_floor=variance_floor,
     )
-    a = checked("activations array", activations, "..., children", votes.shape[:-2], votes.dtype)
+    a = checked("activations array", activations, axes="..., children", like=votes, at=slice(-2))
     result = each_example(route, votes.ndim - 3)(votes, a)
     return result if return_couplings else result[0]
 
@@ -80,18 +82,21 @@ def route_em(
     beta_u: Float[Array, " j"],
     beta_a: Float[Array, " j"],
     num_iterations: int,
-    cost_scale: float,
-    variance_floor: float,
+    cost_scale: float | Array,
+    variance_floor: float | Array,
     softmax: Softmax = couple,
 ) -> tuple[Capsules, Couplings]:
+    """Returns the parents and couplings of `em_routing`, for arguments already checked."""
+    beta_u, beta_a = (lax.broadcast_to_rank(widen(x), votes.ndim - 2) for x in (beta_u, beta_a))
+
     def m_step(t: Any, r: Array) -> tuple[Array, Array, Array]:
         w = r * activations[..., None]
         mass = jnp.sum(w, -2)
         share = (w / jnp.maximum(mass, LEAST_MASS)[..., None, :])[..., None]
         mean = jnp.sum(share * votes, -3)
         variance = jnp.sum(share * jnp.square(votes - mean[..., None, :, :]), -3) + variance_floor
-        cost = cost_scale * mass * jnp.sum(beta_u[:, None] + 0.5 * jnp.log(variance), -1)
-        inverse_temperature = 0.01 * (1 - 0.95 ** (t + 1))
+        cost = cost_scale * mass * jnp.sum(beta_u[..., None] + 0.5 * jnp.log(variance), -1)
+        inverse_temperature = 0.01 * (1 - 0.95 ** (t + 1))  # the authors' schedule: soft at first
         return mean, variance, inverse_temperature * (beta_a - cost)
 
     def e_step(mean: Array, variance: Array, logit: Array) -> Array:

@@ -31,11 +31,12 @@ def inverted_attention_routing(
     """Parents compete for each child's attention, and a LayerNorm takes the squash's place.
 
     From equal couplings, p_j = LayerNorm(Σ_i c_ij û_ij). Each later pass replaces c_i with the
-    softmax over parents of p_j · û_ij / √dim.
+    softmax over parents of p_j · û_ij / √dim. The rule is that of Tsai, Srivastava, Goh and
+    Salakhutdinov (2020), https://arxiv.org/abs/2002.04764.
 
     Args:
       votes: û, each child's prediction of each parent's pose.
-      num_iterations: passes, the first included.
+      num_iterations: the number of passes, the first included.
       return_couplings: also returns c, (..., num_iterations, children, parents).
 
     Returns:

@@ -32,11 +32,12 @@ def self_routing(
     """Each child picks its parents by a gate of its own, with no regard to agreement.
 
     With c_i the softmax over parents of the gate's logits, a_j = Σ_i c_ij a_i / Σ_i a_i, and
-    the parent's pose is the mean of its votes, weighted by c_ij a_i.
+    the parent's pose is the mean of its votes, weighted by c_ij a_i. The rule is that of Hahn,
+    Pyeon and Kim (2019), https://papers.nips.cc/paper/8982-self-routing-capsule-networks.
 
     Args:
       votes: û, each child's prediction of each parent's pose.
-      activations: a, the children's.
+      activations: a, how present each child is.
       gate_logits: in the paper, a learned affine function of each child's pose.
       return_couplings: also returns c, (..., 1, children, parents).
 
@@ -48,8 +49,8 @@ def self_routing(
     [0.75 0.25]
     """
     votes = checked_votes(votes)
-    a = checked("activations array", activations, "..., children", votes.shape[:-2], votes.dtype)
-    gates = checked("gate", gate_logits, "..., children, parents", votes.shape[:-1], votes.dtype)
+    a = checked("activations array", activations, axes="..., children", like=votes, at=slice(-2))
+    gates = checked("gate", gate_logits, axes="..., children, parents", like=votes, at=slice(-1))
     result = each_example(route_self, votes.ndim - 3)(votes, a, gates)
     return result if return_couplings else result[0]
 

@@ -23,11 +23,11 @@ Logits = Float[Array, "*positions i j"]
 Couplings = Float[Array, "iterations *positions i j"]
 Softmax = Callable[[Logits], Logits]
 
-LEAST_MASS = 1e-8  # a parent that gets less than this has its pose shrunk toward 0
+LEAST_MASS = 1e-8  # avoids 0 / 0: a parent whose votes weigh less has its pose shrunk toward 0
 
 
 def couple(logits: Array, axis: int = -1, leaky: bool = False) -> Array:
-    """Softmax over the parents along `axis`; if leaky, against one more logit of 0."""
+    """Takes the softmax over the parents along `axis`. If leaky, one more logit of 0 competes."""
     if not leaky:
         return jax.nn.softmax(logits, axis)
     top = lax.stop_gradient(jnp.max(logits, axis, keepdims=True, initial=0))
@@ -36,17 +36,17 @@ def couple(logits: Array, axis: int = -1, leaky: bool = False) -> Array:
 
 
 def weighted_sum(weights: Logits, votes: Votes) -> Float[Array, "*positions j d"]:
-    """Σ_i c_ij û_ij."""
+    """Adds up each parent's votes, weighted by their couplings: Σ_i c_ij û_ij."""
     return jnp.einsum("...ij,...ijd->...jd", weights, votes)
 
 
 def agreement(votes: Votes, poses: Float[Array, "*positions j d"]) -> Logits:
-    """û_ij · v_j."""
+    """Measures how well each vote matches its parent's pose: û_ij · v_j."""
     return jnp.einsum("...ijd,...jd->...ij", votes, poses)
 
 
 def each_example(function: Callable[..., Any], num_axes: int) -> Callable[..., Any]:
-    """`function` of one example, vmapped over `num_axes` leading axes."""
+    """Turns a `function` of one example into one that maps over `num_axes` leading axes."""
     for _ in range(num_axes):
         function = jax.vmap(function)
     return function
@@ -67,9 +67,9 @@ def checked_votes(votes: ArrayLike) -> Array:
     return votes
 
 
-def checked(name: str, x: ArrayLike | None, axes: str, shape: tuple[int, ...], dtype: Any) -> Array:
-    """An argument that goes with the votes. None stands for zeros, and one number for many."""
-    x = jnp.asarray(0 if x is None else x, dtype)
+def checked(name: str, x: Any, *, axes: str, like: Array, at: slice) -> Array:
+    """Checks that `x` has the shape `like.shape[at]`. None stands for 0, one number for many."""
+    x, shape = jnp.asarray(0 if x is None else x, like.dtype), like.shape[at]
     if x.ndim and x.shape != shape:
         raise CapsjaxError(f"The {name} has shape {x.shape}. Pass ({axes}), here {shape}.")
     return jnp.broadcast_to(x, shape)

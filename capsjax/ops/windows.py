@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 @dataclass(frozen=True)
 class Windows:
-    """Square windows on a `grid` of children that is padded already.
+    """Square windows slide over a `grid` of children that is padded already.
 
     Within a window, children are ordered by row, then column, then type.
     """
@@ -21,11 +21,11 @@ class Windows:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The rows and columns of parents."""
+        """Counts the rows and columns of parents."""
         return tuple((side - self.size) // self.stride + 1 for side in self.grid)
 
     def gather(self, x: Float[Array, "batch height width types ..."]) -> Array:
-        """Each window's children: (batch, rows, columns, size² × types, ...)."""
+        """Collects each window's children as (batch, rows, columns, size² × types, ...)."""
         (down, across), step = self._spans(), self.stride
         taps = [x[:, i : i + down : step, j : j + across : step] for i, j in self._taps()]
         return jnp.concatenate(taps, 3)
@@ -43,7 +43,7 @@ class Windows:
         return weights / (totals + jnp.exp(-tops) if leaky else totals)[..., None]
 
     def _spread(self, x: Float[Array, "batch rows columns children"], fill: float) -> list[Array]:
-        """Undoes `gather`: for each place in the window, its values back on the children's grid."""
+        """Undoes `gather`: puts the values of each place in the window back on the grid."""
         spread = []
         for corner, part in zip(self._taps(), jnp.split(x, self.size**2, 3), strict=True):
             sides = zip(corner, self._spans(), self.grid, strict=True)

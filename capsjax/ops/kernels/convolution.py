@@ -18,36 +18,36 @@ from jaxtyping import Float
 from capsjax.ops.kernels.fast_or_plain import nominal_batch, varying_together
 from capsjax.ops.kernels.toom_cook import MAX_POINTS, MAX_TAPS, transform
 
-Images = Float[Array, "batch height width channels"]
+Images = Float[Array, "batch _height _width _channels"]  # only the batch is the same in and out
 Kernel = Float[Array, "rows columns inputs outputs"]
-Stem = tuple[Kernel, Array, int]  # kernel, bias and stride of a valid convolution with ReLU
+Below = tuple[Float[Array, "_ _ _ _"], Float[Array, " inputs"], int]  # kernel, bias and stride
 
 # Transforming the kernel for one point costs as much as this many rows of a product.
 KERNEL_ROWS = 64
 
 
 def convolve_plain(
-    x: Images, kernel: Kernel, *, stride: int, padding: str, stem: Stem | None = None
+    x: Images, kernel: Kernel, *, stride: int, padding: str, below: Below | None = None
 ) -> Images:
-    """XLA's own convolution of `x`, or of the `stem`'s output for `x`."""
-    if stem is not None:
-        x = convolve_plain(x, stem[0], stride=stem[2], padding="VALID")
-        x = jax.nn.relu(x + stem[1][None, None, None])
+    """Convolves `x` with XLA. `below` first passes it through a valid convolution and a ReLU."""
+    if below is not None:
+        x = convolve_plain(x, below[0], stride=below[2], padding="VALID")
+        x = jax.nn.relu(x + below[1][None, None, None])
     return lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
 
 
 def convolve_fast(
-    x: Images, kernel: Kernel, *, stride: int, padding: str, stem: Stem | None = None
+    x: Images, kernel: Kernel, *, stride: int, padding: str, below: Below | None = None
 ) -> Images:
-    """`convolve_plain` by whichever method suits the shapes. Reverse-mode derivatives only."""
+    """Equals `convolve_plain`, by a method that suits the shapes. Derivatives are reverse-mode."""
     x, lift = x.transpose(1, 2, 0, 3), None
-    if stem is not None:
-        # The stem is a product with patches. Its bias meets a constant 1, so padding stays 0.
-        x = _patches(x, stem[0].shape[:2], stem[2])
+    if below is not None:
+        # `below` is a product, patches @ lift. Its bias meets a constant 1, so padding stays 0.
+        x = _patches(x, below[0].shape[:2], below[2])
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, 1)), constant_values=1)
-        lift = jnp.concatenate([stem[0].reshape(-1, stem[1].size), stem[1][None]])
+        lift = jnp.concatenate([below[0].reshape(-1, below[1].size), below[1][None]])
     pads = lax.padtype_to_pads(x.shape[:2], kernel.shape[:2], (stride, stride), padding)
     x = jnp.pad(x, (*pads, (0, 0), (0, 0)))
     rows, columns = _outputs(x, kernel.shape, stride)
@@ -58,7 +58,7 @@ def convolve_fast(
         method = _by_taps
     else:
         method = _by_patches
-    return method(x, kernel, stride, lift).transpose(2, 0, 1, 3)
+    return method(x, kernel, stride=stride, lift=lift).transpose(2, 0, 1, 3)
 
 
 def _outputs(x: Array, window: tuple[int, ...], stride: int) -> tuple[int, int]:
@@ -66,7 +66,7 @@ def _outputs(x: Array, window: tuple[int, ...], stride: int) -> tuple[int, int]:
 
 
 def _best_transform(x: Array, kernel: Kernel, stride: int) -> int | None:
-    """The most points along a tile's side at which the transform is cheapest, if it beats patches.
+    """Finds the cheapest limit on the points along a tile's side, or None if patches cost less.
 
     Large tiles need fewer products, and small ones a smaller transformed kernel. Either needs
     float32 or better, and enough channels to repay the image's transform.
@@ -87,7 +87,7 @@ def _best_transform(x: Array, kernel: Kernel, stride: int) -> int | None:
 
 
 def _lifted(x: Array, lift: Array | None) -> Array:
-    """The stem's output from its patches."""
+    """Computes the output of the convolution `below` from its patches, if there is one."""
     if lift is None:
         return x
     return jax.nn.relu(_product(x.reshape(-1, x.shape[-1]), lift)).reshape(*x.shape[:-1], -1)
@@ -101,7 +101,7 @@ def _phases(x: Array, stride: int, sizes: tuple[int, int]) -> Array:
 
 
 def _shifts(x: Array, window: tuple[int, ...], stride: int) -> Array:
-    """What each tap of the kernel sees: (*window[:2], rows, columns, batch, channels)."""
+    """Stacks what each tap of the kernel sees: (*window[:2], rows, columns, batch, channels)."""
     rows, columns = _outputs(x, window, stride)
     sizes = rows + (window[0] - 1) // stride, columns + (window[1] - 1) // stride
     x = _phases(x, stride, sizes)
@@ -111,19 +111,19 @@ def _shifts(x: Array, window: tuple[int, ...], stride: int) -> Array:
 
 
 def _patches(x: Array, window: tuple[int, ...], stride: int) -> Array:
-    """(rows, columns, batch, the window's numbers in a kernel's order)."""
+    """Flattens each window in a kernel's order, which gives (rows, columns, batch, numbers)."""
     x = _shifts(x, window, stride).transpose(2, 3, 4, 0, 1, 5)
     return x.reshape(*x.shape[:3], -1)
 
 
-def _by_patches(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array:
+def _by_patches(x: Array, kernel: Kernel, *, stride: int, lift: Array | None) -> Array:
     x = _patches(_lifted(x, lift), kernel.shape, stride)
     y = _product(x.reshape(-1, x.shape[-1]), kernel.reshape(-1, kernel.shape[-1]))
     return y.reshape(*x.shape[:-1], -1)
 
 
-def _by_taps(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array:
-    """One product for each tap. With few outputs, this is what lets the cores share the work."""
+def _by_taps(x: Array, kernel: Kernel, *, stride: int, lift: Array | None) -> Array:
+    """Takes one product for each tap. With few outputs, this lets the cores share the work."""
     x = _shifts(_lifted(x, lift), kernel.shape, stride)
     kernel = kernel.reshape(-1, *kernel.shape[2:])
     y = _product(x.reshape(len(kernel), -1, x.shape[-1]), kernel)
@@ -131,7 +131,7 @@ def _by_taps(x: Array, kernel: Kernel, stride: int, lift: Array | None) -> Array
 
 
 def _by_transform(
-    x: Array, kernel: Kernel, stride: int, lift: Array | None, most_points: int
+    x: Array, kernel: Kernel, *, stride: int, lift: Array | None, most_points: int
 ) -> Array:
     """A strided convolution is a sum of unstrided ones, one for each phase. Toom-Cook's
     transform turns each into one matrix product over channels at every point."""
@@ -184,7 +184,7 @@ def _product(a: Array, b: Array) -> Array:
 
 @jax.custom_vjp
 def _matmul(a: Array, b: Array) -> Array:
-    """`a @ b` at full precision, with a gradient that uses XLA's fastest kernel."""
+    """Computes `a @ b` at full precision, with a gradient that uses XLA's fastest kernel."""
     return jnp.matmul(a, b, precision="highest")
 
 

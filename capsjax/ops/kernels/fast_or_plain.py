@@ -20,12 +20,12 @@ def choose(
 
 
 def nominal_batch(size: Any) -> int:
-    """The batch size to plan for. An export's symbolic size counts as a large batch."""
-    return size if isinstance(size, int) else 128
+    """Returns the batch size to plan for. An export's symbolic size counts as a large batch."""
+    return size if isinstance(size, int) else 128  # the batch of the paper's network
 
 
 def varying_together(*arrays: Array) -> list[Array]:
-    """The same values, each varying over every `shard_map` axis that any of them does.
+    """Marks each array as varying over every `shard_map` axis that any of them does.
 
     A `custom_vjp` must return cotangents typed as its inputs, and a weight's cotangent varies
     with the data. Adding zero, which XLA removes, lets JAX insert the sum over devices.

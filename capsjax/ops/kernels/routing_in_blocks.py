@@ -27,8 +27,8 @@ from capsjax.ops.kernels.fast_or_plain import nominal_batch, varying_together
 from capsjax.ops.kernels.vote_products import Poses, Weights, cast_votes
 from capsjax.ops.votes import check_iterations, couple
 
-BLOCK_FLOATS = 700_000  # in a block's largest array: enough to share between cores, and cached
-KEPT_FLOATS = 2**25  # the backward pass keeps couplings up to this size, and recomputes larger ones
+BLOCK_FLOATS = 700_000  # a block's largest array: enough to share between cores, yet in cache
+KEPT_FLOATS = 2**25  # 128 MiB: to bound memory, the backward pass recomputes larger couplings
 
 Bias = Float[Array, "parents d"]
 
@@ -56,7 +56,7 @@ def route_blocked(
     leaky: bool = False,
     stop_gradient: bool = False,
 ) -> Float[Array, "batch parents d"]:
-    """`route_plain` without the votes. It has reverse-mode derivatives only."""
+    """Equals `route_plain`, but never forms the votes. It has reverse-mode derivatives only."""
     check_iterations(num_iterations)
     poses, weights, bias = varying_together(widen(poses), widen(weights), widen(bias))
     children, parents, k, d = weights.shape
@@ -65,11 +65,11 @@ def route_blocked(
     flat = jnp.pad(poses, ((0, 0), (0, spare), (0, 0))).reshape(-1, (children + spare) * k)
     ws = jnp.pad(weights, ((0, spare), (0, 0), (0, 0), (0, 0)))
     ws = ws.reshape(num_blocks, -1, parents, k, d)
-    return _route(flat, ws, bias, num_iterations, leaky, stop_gradient)
+    return _route(flat, ws, bias, num_iterations, leaky=leaky, stop_gradient=stop_gradient)
 
 
 def _count_blocks(children: int, floats_per_child: int) -> int:
-    """Enough blocks to fit BLOCK_FLOATS; a divisor if one is near, since padding copies W."""
+    """Counts blocks that fit BLOCK_FLOATS. It prefers a near divisor, since padding copies W."""
     least = min(children, -(-children * floats_per_child // BLOCK_FLOATS))
     return next((n for n in range(least, 2 * least + 1) if children % n == 0), least)
 
@@ -85,7 +85,7 @@ def _by_parent(w: Float[Array, "i j k d"]) -> Float[Array, "j n d"]:
 def _agreement(
     u: Float[Array, "i k b"], w: Float[Array, "j n d"], v: Float[Array, "j d b"]
 ) -> Float[Array, "j i b"]:
-    """û_ij · v_j."""
+    """Computes û_ij · v_j for a block of children."""
     terms = jnp.einsum("jnd,jdb->jnb", w, v).reshape(-1, *u.shape) * u[None]
     # A plain sum, spelt so that XLA compiles it into one loop with the product above. It hands
     # `jnp.sum` to a library that first writes the product out, which halves a sweep's speed.
@@ -95,17 +95,17 @@ def _agreement(
 def _weighted_sum(
     u: Float[Array, "i k b"], w: Float[Array, "j n d"], c: Float[Array, "j i b"]
 ) -> Float[Array, "j d b"]:
-    """Σ_i c_ij û_ij."""
+    """Computes Σ_i c_ij û_ij over a block of children."""
     weighted = (c[:, :, None] * u[None]).reshape(*w.shape[:2], -1)
     return jnp.einsum("jnd,jnb->jdb", w, weighted)
 
 
-def _sweep(us: Array, ws: Array, total: Float[Array, "j d b"], leaky: bool) -> Array:
-    """One iteration's s, without the bias."""
+def _sweep(us: Array, ws: Array, total: Float[Array, "j d b"], *, leaky: bool) -> Array:
+    """Computes one iteration's s, without the bias."""
 
     def add_block(s: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
         u, w = block[0], _by_parent(block[1])
-        return s + _weighted_sum(u, w, couple(_agreement(u, w, total), 0, leaky)), None
+        return s + _weighted_sum(u, w, couple(_agreement(u, w, total), axis=0, leaky=leaky)), None
 
     return lax.scan(add_block, jnp.zeros_like(total), (us, ws))[0]
 
@@ -115,16 +115,16 @@ def _forward(
 ) -> tuple[Array, Any]:
     @custom_vmap
     def sweep(flat: Array, ws: Array, total: Array) -> Array:
-        return _sweep(_in_blocks(flat[None], ws), ws, total[..., None], leaky)[..., 0]
+        return _sweep(_in_blocks(flat[None], ws), ws, total[..., None], leaky=leaky)[..., 0]
 
     @sweep.def_vmap
     def sweep_batch(_: int, __: Any, flat: Array, ws: Array, total: Array) -> tuple[Array, bool]:
         """The batch goes last, along the vector lanes, where `vmap` would put it first."""
         us, total = _in_blocks(flat, ws), jnp.moveaxis(total, 0, -1)
-        return jnp.moveaxis(_sweep(us, ws, total, leaky), -1, 0), True
+        return jnp.moveaxis(_sweep(us, ws, total, leaky=leaky), -1, 0), True
 
     def route_one(flat: Array) -> Array:
-        """Every iteration's s for one example."""
+        """Computes every iteration's s for one example."""
 
         def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             total, sums = carry
@@ -140,22 +140,22 @@ def _forward(
     return squash(sums[:, -1]), (flat, ws, sums)
 
 
-def _scalars(u: Array, w: Array, total: Array, ds: Array, leaky: bool) -> tuple[Array, Array]:
-    """A block's couplings, and the cotangent of their logits."""
-    c = couple(_agreement(u, w, total), 0, leaky)
+def _scalars(u: Array, w: Array, *, total: Array, ds: Array, leaky: bool) -> tuple[Array, Array]:
+    """Computes a block's couplings, and the cotangent of their logits."""
+    c = couple(_agreement(u, w, total), axis=0, leaky=leaky)
     dc = _agreement(u, w, ds)
     return c, c * (dc - jnp.sum(c * dc, axis=0, keepdims=True))
 
 
 def _sweep_backward(
-    us: Array, ws: Array, total: Array, ds: Array, leaky: bool
+    us: Array, ws: Array, *, total: Array, ds: Array, leaky: bool
 ) -> tuple[Array, tuple[Array, Array] | None]:
-    """The cotangent of `total`, and each block's `_scalars` if they are small enough to keep."""
+    """Returns the cotangent of `total`, and each block's `_scalars` if they are small enough."""
     keep = math.prod(ws.shape[:3]) * nominal_batch(us.shape[-1]) <= KEPT_FLOATS
 
     def add_block(d_total: Array, block: tuple[Array, Array]) -> tuple[Array, Any]:
         u, w = block[0], _by_parent(block[1])
-        c, db = _scalars(u, w, total, ds, leaky)
+        c, db = _scalars(u, w, total=total, ds=ds, leaky=leaky)
         return d_total + _weighted_sum(u, w, db), (c, db) if keep else None
 
     return lax.scan(add_block, jnp.zeros_like(total), (us, ws))
@@ -182,7 +182,7 @@ def _backward(
         d_bias += ds
         if t == 0:
             break
-        d_total, kept = _sweep_backward(us, ws, totals[t - 1], ds, leaky)
+        d_total, kept = _sweep_backward(us, ws, total=totals[t - 1], ds=ds, leaky=leaky)
         scalars.append(kept)
         vectors.append((ds, totals[t - 1]))
         if stop_gradient:
@@ -195,7 +195,7 @@ def _backward(
         u, w, scalars = block
         d_votes = jnp.broadcast_to(uniform, (size, *uniform.shape))
         for kept, (ds, total) in zip(scalars, vectors, strict=True):
-            c, db = kept or _scalars(u, _by_parent(w), total, ds, leaky)
+            c, db = kept or _scalars(u, _by_parent(w), total=total, ds=ds, leaky=leaky)
             d_votes += c.swapaxes(0, 1)[:, :, None] * ds[None]
             if not stop_gradient:
                 d_votes += db.swapaxes(0, 1)[:, :, None] * total[None]
@@ -212,7 +212,7 @@ def _backward(
 def _route(
     flat: Array, ws: Array, bias: Array, num_iterations: int, leaky: bool, stop_gradient: bool
 ) -> Array:
-    return _forward(flat, ws, bias, num_iterations, leaky, stop_gradient)[0]
+    return _forward(flat, ws, bias, num_iterations, leaky=leaky, stop_gradient=stop_gradient)[0]
 
 
 _route.defvjp(_forward, _backward)

@@ -1,4 +1,4 @@
-"""Matrices that turn a one-dimensional correlation into a few pointwise products."""
+"""These matrices turn a one-dimensional correlation into a few pointwise products."""
 
 from functools import cache
 from typing import NamedTuple
@@ -30,7 +30,8 @@ class Transform(NamedTuple):
 
 @cache
 def transform(outputs: int, taps: int, most_points: int = MAX_POINTS) -> Transform:
-    """Toom-Cook (Winograd) F(m, taps) over as few equal, overlapping tiles as cover `outputs`."""
+    """Builds Toom-Cook's F(m, taps) over as few equal, overlapping tiles as cover `outputs`.
+    Lavin and Gray (2015) describe it as Winograd's method, https://arxiv.org/abs/1509.09308."""
     tiles = -(-outputs // (most_points - taps + 1))
     m = -(-outputs // tiles)
     size = m + taps - 1

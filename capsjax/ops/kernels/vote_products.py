@@ -16,7 +16,7 @@ def cast_votes(poses: Poses, weights: Weights) -> Float[Array, "batch children p
 
 
 def cast_votes_fast(poses: Poses, weights: Weights) -> Float[Array, "batch children parents d"]:
-    """The same, with products that never transpose the votes' gradient g: uᵀg and gWᵀ.
+    """Equals `cast_votes`, with products that never transpose the votes' gradient g: uᵀg, gWᵀ.
 
     To transpose g, XLA on a CPU recomputes all of it, one number at a time.
     """
