@@ -1,0 +1,130 @@
+"""Each fast path against its plain twin, values and gradients.
+
+Each case takes seconds to compile, so each is chosen to reach a branch that the others miss.
+test_fast_paths.py runs this file in a process without XLA_FLAGS. To run some of it by hand:
+
+    python -m pytest --confcutdir=tests/ops tests/ops/fast_equals_plain.py -k convolution
+"""
+
+import os
+from functools import partial
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import normal, relative_error
+
+import capsjax
+from capsjax.ops.kernels import convolution
+from capsjax.ops.kernels import routing_in_blocks as blocked
+from capsjax.ops.kernels.convolution import convolve_fast, convolve_plain
+from capsjax.ops.kernels.vote_products import cast_votes, cast_votes_fast
+
+
+@pytest.fixture(autouse=True)
+def compiler_as_users_have_it():
+    assert "XLA_FLAGS" not in os.environ, "Pass --confcutdir=tests/ops, and unset XLA_FLAGS."
+
+
+@pytest.fixture
+def spy_on(monkeypatch):
+    def watch(module, name):
+        monkeypatch.setattr(module, name, mock.Mock(wraps=getattr(module, name)))
+        return getattr(module, name)
+
+    return watch
+
+
+def with_gradients(function, *arguments):
+    def both(*arguments):
+        value, pull_back = jax.vjp(function, *arguments)
+        return value, pull_back(jnp.asarray(normal(9, *value.shape)))
+
+    return jax.jit(both)(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("children", "kept_floats", "options"),
+    [
+        (5, 0, {"num_iterations": 1, "leaky": True}),  # one block, and no sweep
+        (23, 0, {"num_iterations": 4, "leaky": True}),  # padded blocks, recomputed couplings
+        (28, 10**9, {"num_iterations": 3, "stop_gradient": True}),  # even blocks, kept couplings
+    ],
+)
+def test_blocked_routing(children, kept_floats, options, monkeypatch):
+    batch, parents, k, d = 9, 3, 4, 5
+    monkeypatch.setattr(blocked, "BLOCK_FLOATS", 7 * parents * k * batch)
+    monkeypatch.setattr(blocked, "KEPT_FLOATS", kept_floats)
+    arguments = normal(0, batch, children, k), normal(1, children, parents, k, d) / 5
+    arguments += (normal(2, parents, d) / 5,)
+    fast = with_gradients(partial(blocked.route_blocked, **options), *arguments)
+    plain = with_gradients(partial(blocked.route_plain, **options), *arguments)
+    assert relative_error(fast, plain) < 2e-5
+
+
+def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatch):
+    monkeypatch.setattr(blocked, "BLOCK_FLOATS", 24)  # three blocks, whose couplings are kept
+    poses, weights, bias = normal(0, 3, 2, 6, 2), normal(1, 6, 3, 2, 4), normal(2, 3, 4)
+    bias = jnp.asarray(bias)
+
+    def gradients(route):
+        gradient = jax.grad(lambda w, u: route(u, w, bias, num_iterations=3).sum())
+        return jax.jit(jax.vmap(gradient, (None, 0)))(weights, poses)
+
+    assert relative_error(gradients(blocked.route_blocked), gradients(blocked.route_plain)) < 2e-5
+
+
+@pytest.mark.parametrize(
+    ("method", "images", "kernel", "stride", "padding", "stride_below"),
+    [
+        ("_by_patches", (3, 12, 11, 3), (1, 1, 3, 16), 3, "VALID", None),
+        ("_by_patches", (2, 12, 15, 3), (2, 2, 16, 8), 2, "SAME", 1),
+        ("_by_taps", (2, 9, 11, 32), (5, 5, 32, 24), 2, "VALID", None),
+        ("_by_transform", (40, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),
+        ("_by_transform", (24, 12, 20, 16), (6, 3, 16, 16), 1, "SAME", None),  # over MAX_TAPS
+        ("_by_transform", (16, 21, 24, 3), (9, 9, 16, 16), 2, "SAME", 2),
+    ],
+)
+def test_convolution(method, images, kernel, stride, padding, stride_below, spy_on):
+    spy = spy_on(convolution, method)
+    arguments = normal(0, *images), normal(1, *kernel)
+    if stride_below:
+        arguments += normal(2, 4, 4, images[3], kernel[2]), normal(3, kernel[2])
+
+    def run(convolve, x, kernel, *weights_below):
+        below = (*weights_below, stride_below) if stride_below else None
+        return convolve(x, kernel, stride=stride, padding=padding, below=below)
+
+    fast, plain = (
+        with_gradients(partial(run, f), *arguments) for f in (convolve_fast, convolve_plain)
+    )
+    assert spy.called
+    assert relative_error(fast, plain) < (1e-4 if method == "_by_transform" else 1e-5)
+
+
+def test_votes():
+    arguments = normal(0, 5, 7, 4), normal(1, 7, 3, 4, 6)
+    fast, plain = (with_gradients(cast, *arguments) for cast in (cast_votes_fast, cast_votes))
+    assert relative_error(fast, plain) < 1e-5
+
+
+def test_a_whole_network(spy_on):
+    spies = spy_on(convolution, "_by_transform"), spy_on(blocked, "_sweep")
+    model = capsjax.CapsNet(4, conv_channels=16, primary_types=2, decoder_widths=(16,))
+    images, labels = np.abs(normal(0, 12, 28, 26, 1)).clip(0, 1), np.arange(12) % 4
+    # NumPy draws the weights, since JAX's generator takes longer to compile than the network.
+    shapes = jax.eval_shape(lambda: model.clone(fast=False).init(jax.random.key(0), images))
+    variables = jax.tree.map(lambda x: normal(x.size, *x.shape) / 20, shapes)
+
+    def run(fast):
+        def loss(variables, images):
+            out = model.clone(fast=fast).apply(variables, images, labels)
+            return capsjax.margin_loss(out.lengths, labels).sum() + out.reconstructions.mean(), out
+
+        return jax.jit(jax.grad(loss, has_aux=True))(variables, images)
+
+    # The paths round differently, so an error of 0 would mean that one of them ran twice.
+    assert 0 < relative_error(run(fast=None), run(fast=False)) < 1e-4
+    assert all(spy.called for spy in spies)
