@@ -8,7 +8,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from capsjax.errors import CapsjaxError
-from capsjax.training.folder import RunFolder
+from capsjax.runs.folder import RunFolder
 
 
 def label_ticks(axis: Axis, text: Callable[[float], str]) -> None:

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from capsjax import analysis as analysis  # not in __all__, since it loads matplotlib
     from capsjax import layers
+    from capsjax.config.schema import default_config
     from capsjax.errors import CapsjaxError
     from capsjax.layers.rules import register_routing
+    from capsjax.models import register_model
     from capsjax.models.capsnet import CapsNet, register_backbone
+    from capsjax.models.output import Output
     from capsjax.ops.attention import attention_routing
     from capsjax.ops.capsules import Capsules, squash
     from capsjax.ops.dynamic import coupling_coefficients, routing
@@ -16,13 +19,17 @@ if TYPE_CHECKING:
     from capsjax.ops.inverted_attention import inverted_attention_routing
     from capsjax.ops.losses import margin_loss, spread_loss
     from capsjax.ops.self_routing import self_routing
-    from capsjax.training.defaults import default_config
-    from capsjax.training.run import load
+    from capsjax.runs.run import load
+    from capsjax.training.api import train
+    from capsjax.training.estimator import CapsuleClassifier
+    from capsjax.training.overrides import load_config
 
 __all__ = [
     "CapsNet",
     "CapsjaxError",
+    "CapsuleClassifier",
     "Capsules",
+    "Output",
     "attention_routing",
     "coupling_coefficients",
     "default_config",
@@ -30,33 +37,41 @@ __all__ = [
     "inverted_attention_routing",
     "layers",
     "load",
+    "load_config",
     "margin_loss",
     "register_backbone",
+    "register_model",
     "register_routing",
     "routing",
     "self_routing",
     "spread_loss",
     "squash",
+    "train",
 ]
 
 # Names load on first use, so that a command reports a mistake without waiting for JAX.
 _HOMES = {
     "CapsNet": "models.capsnet",
     "CapsjaxError": "errors",
+    "CapsuleClassifier": "training.estimator",
+    "Output": "models.output",
     "Capsules": "ops.capsules",
     "attention_routing": "ops.attention",
     "coupling_coefficients": "ops.dynamic",
-    "default_config": "training.defaults",
+    "default_config": "config.schema",
     "em_routing": "ops.em",
     "inverted_attention_routing": "ops.inverted_attention",
-    "load": "training.run",
+    "load": "runs.run",
+    "load_config": "training.overrides",
     "margin_loss": "ops.losses",
     "register_backbone": "models.capsnet",
+    "register_model": "models",
     "register_routing": "layers.rules",
     "routing": "ops.dynamic",
     "self_routing": "ops.self_routing",
     "spread_loss": "ops.losses",
     "squash": "ops.capsules",
+    "train": "training.api",
 }
 
 

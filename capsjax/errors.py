@@ -1,9 +1,13 @@
 """How capsjax tells a user that something is wrong."""
 
 import sys
+import traceback
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 from tqdm import tqdm
+
+IN_SHELL = ContextVar("in_shell", default=False)  # True while a command runs
 
 
 class CapsjaxError(ValueError):
@@ -18,12 +22,24 @@ class NotApplicable(CapsjaxError):
     """A measurement has no meaning for this run. The message says why."""
 
 
-class Stopped(Exception):
-    """A signal ended training, after a checkpoint was saved."""
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work. The message says what was saved first."""
 
-    def __init__(self, message: str, signal_number: int) -> None:
+    def __init__(self, message: str, signal_number: int = 2) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def argument(name: str) -> str:
+    """Spells an argument as the user would type it: as a flag in the shell, and bare in Python."""
+    return f"--{name}" if IN_SHELL.get() else f"`{name}`"
+
+
+def setting(key: str, value: object = None) -> str:
+    """Spells a config key, and any value for it, as the user would type them."""
+    if IN_SHELL.get():
+        return f"--config.{key}" + ("" if value is None else f"={value}")
+    return f"config.{key}" + ("" if value is None else f" = {value}")
 
 
 def warn(message: str) -> None:
@@ -32,7 +48,14 @@ def warn(message: str) -> None:
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
-    """The first few items for a message, and a count of the rest."""
+    """Lists the first few items for a message, and counts the rest."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def failure_in(file: str | None, error: Exception) -> str:
+    """Says on which line of the user's `file` an error arose, if it did, and what it was."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [f", line {frame.lineno}" for frame in frames if frame.filename == file]
+    return f"{''.join(lines[-1:])}: {' '.join(str(error).split()).rstrip('.')}."

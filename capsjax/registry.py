@@ -1,39 +1,56 @@
 """Classes that a config refers to by name. A run stores only the name, and never code."""
 
-from collections.abc import Mapping
-from typing import Generic, TypeVar
+import dataclasses
+import pkgutil
+from typing import Any
 
-from capsjax.errors import CapsjaxError
-
-T = TypeVar("T")
+from capsjax.errors import IN_SHELL, CapsjaxError
 
 
-class Registry(Generic[T]):
-    def __init__(self, kind: str, base: type[T], built_in: Mapping[str, type[T]]) -> None:
-        self.kind, self.base, self.built_in = kind, base, set(built_in)
-        self.classes = dict(built_in)
+class Registry:
+    """A built-in class is given as "module:Class", so that one line is enough to list it."""
 
-    def add(self, name: str, cls: type[T]) -> None:
+    def __init__(self, kind: str, base: type, /, **built_in: str) -> None:
+        self.kind, self.base, self.built_in = kind, base, built_in
+        self.added: dict[str, type] = {}
+
+    def add(self, name: str, cls: type) -> None:
         """A user's name may be given again, as happens when a notebook's cell is run twice."""
         if not isinstance(name, str) or not name or name in self.built_in:
             raise CapsjaxError(f"A {self.kind} cannot be named {name!r}. Choose another name.")
-        self.classes[name] = self._checked(cls)
+        self.added[name] = self._checked(cls)
 
-    def find(self, name: str | type[T]) -> type[T]:
+    def find(self, name: str | type) -> Any:
         if not isinstance(name, str):
             return self._checked(name)
-        if name not in self.classes:
-            known = f"Choose from {', '.join(self.classes)}. " if self.classes else ""
+        if name in self.built_in:
+            return pkgutil.resolve_name(self.built_in[name])
+        if name not in self.added:
+            names = ", ".join([*self.built_in, *self.added])
+            how = ", with --import MODULE" if IN_SHELL.get() else ""
             raise CapsjaxError(
-                f"There is no {self.kind} named {name!r}. {known}If it is your own, import the "
-                "module that registers it first; a command takes --import MODULE."
+                f"There is no {self.kind} named {name!r}. {names and f'Choose from {names}. '}"
+                f"If it is your own, import the module that registers it first{how}."
             )
-        return self.classes[name]
+        return self.added[name]
 
-    def _checked(self, cls: type[T]) -> type[T]:
+    def name_of(self, cls: type) -> str:
+        """Gives the name under which a class is listed, or else the class's own."""
+        names = (name for name in (*self.built_in, *self.added) if self.find(name) is cls)
+        return next(names, cls.__name__)
+
+    def _checked(self, cls: type) -> type:
         if not (isinstance(cls, type) and issubclass(cls, self.base)):
             raise CapsjaxError(
                 f"A {self.kind} must be a subclass of {self.base.__name__}. "
                 "Pass the class itself, and not an instance."
             )
         return cls
+
+
+def options_of(cls: type) -> dict[str, Any]:
+    """Gives a dataclass's arguments with their defaults, less the two that Flax adds."""
+    fields = (x for x in dataclasses.fields(cls) if x.init and x.name not in ("parent", "name"))
+    return {
+        x.name: x.default_factory() if callable(x.default_factory) else x.default for x in fields
+    }

@@ -7,6 +7,7 @@ from importlib.metadata import version
 # Before JAX loads: the tests share compilations with each other, and none with the user.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="capsjax-tests-")
+os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 # Compiling is most of their time. The demo's test runs XLA as users do.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"

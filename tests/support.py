@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import filelock
@@ -12,9 +13,12 @@ import jax
 import numpy as np
 
 import capsjax
+from capsjax.data.examples import read_all
 from capsjax.data.sources import SAMPLE
-from capsjax.training.folder import RunFolder
-from capsjax.training.resolve import load_data
+from capsjax.runs.assemble import assemble, source_of
+from capsjax.runs.folder import RunFolder
+from capsjax.training.resolve import resolve
+from capsjax.training.trainer import build_steps
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "fixtures" / "tiny.py"
@@ -47,10 +51,33 @@ def digits(classes, count):
     return images[rows], labels[rows]
 
 
+def load_data(config):
+    """A config's data set, with each split read into plain arrays."""
+    data, task = assemble(config, source_of(config))
+    splits = {
+        x: SimpleNamespace(**read_all(getattr(data, x))) for x in ("train", "validation", "test")
+    }
+    return SimpleNamespace(
+        **vars(data) | splits,
+        dataset=data,
+        task=task,
+        class_names=task.class_names,
+        fingerprint=lambda: data.fingerprint(task.class_names),
+    )
+
+
 def load_path(path, **options):
     config = capsjax.default_config()
     config.data.update(path=str(path), **options)
     return load_data(config)
+
+
+def resolved(config, data):
+    return resolve(config, data.dataset, data.task)
+
+
+def steps_for(config, data):
+    return build_steps(resolved(config, data), data.dataset, data.task)
 
 
 def tiny_arguments(data, workdir, *overrides):

@@ -14,11 +14,12 @@ from PIL import Image
 from support import ROOT, digits, shared, summary
 
 from benchmarks import accuracy
+from capsjax import load_config
 from capsjax.cli import main
 from capsjax.cli.train import parse_overrides
+from capsjax.config import manual
+from capsjax.config.schema import KEYS
 from capsjax.errors import CapsjaxError
-from capsjax.training.checks import RULES
-from capsjax.training.config import read_config
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks" / "README.md"]
 
@@ -93,7 +94,7 @@ def test_python_examples_run(code, request, tmp_path, monkeypatch):
     exec(code, {"__name__": "__main__"})
     if "def get_config" in code:
         Path("example.py").write_text(code)
-        read_config("example.py")
+        load_config("example.py")
 
 
 def test_training_commands_name_real_configs_and_keys(monkeypatch):
@@ -102,11 +103,13 @@ def test_training_commands_name_real_configs_and_keys(monkeypatch):
     found = re.findall(r"--config=([\w/.:]+)((?: --config\.[\w.]+=[\w,.]+)*)", "\n".join(texts))
     assert len(found) > 10
     for spec, overrides in found:
-        read_config(spec, parse_overrides(overrides.split()))
+        load_config(spec, parse_overrides(overrides.split()))
 
 
-def test_every_config_key_is_documented():
-    assert set(RULES) <= set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "config.md").read_text()))
+def test_the_config_page_is_what_the_schema_says():
+    page = (ROOT / "docs" / "config.md").read_text()
+    assert manual.with_tables(page) == page, "Run: python -m capsjax.config.manual docs/config.md"
+    assert set(KEYS) <= set(re.findall(r"^\| `([\w.]+)`", page, re.M))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,8 +1,10 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
 
+import networkx
 from support import ROOT, finish, start, succeeded
 
 import capsjax
@@ -14,6 +16,7 @@ def test_the_public_names():
         *("layers", "load", "margin_loss", "routing", "squash", "spread_loss"),
         *("attention_routing", "em_routing", "inverted_attention_routing", "self_routing"),
         *("register_backbone", "register_routing"),
+        *("train", "load_config", "register_model", "Output", "CapsuleClassifier"),
     }
     assert set(capsjax.layers.__all__) == {
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
@@ -35,7 +38,9 @@ def test_the_public_names():
 IMPORT = """
 import sys, jax
 before = dict(jax.config.values)
-from capsjax import *
+import capsjax
+for name in capsjax.__all__:
+    getattr(capsjax, name)
 assert all(jax.config.values[name] == value for name, value in before.items())
 print(*{"tensorflow", "tensorflow_datasets", "matplotlib", "tensorboardX"} & set(sys.modules))
 """
@@ -58,3 +63,20 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     out = succeeded(finish(start("-c", program, "train", *flags, cwd=tmp_path, PYTHONPATH=site)))
     assert out.startswith(site)
     assert (tmp_path / "runs" / "quickstart" / "summary.json").exists()
+
+
+FLOORS = ["ops", "layers", "models", "tasks", "config", "runs", "training", "analysis", "cli"]
+
+
+def test_each_floor_imports_only_from_below_and_no_module_from_a_circle():
+    graph, package = networkx.DiGraph(), ROOT / "capsjax"
+    for file in package.glob("*/**/*.py"):
+        name = ".".join(file.relative_to(package).with_suffix("").parts).removesuffix(".__init__")
+        found = re.findall(r"^ *from capsjax\.([\w.]+) import (\w+)", file.read_text(), re.M)
+        for module, first in found:
+            is_module = (package / module.replace(".", "/") / f"{first}.py").exists()
+            graph.add_edge(name, f"{module}.{first}" if is_module else module)
+    assert len(graph) > 50 and list(networkx.simple_cycles(graph)) == []
+    for upper, lower in {tuple(x.split(".")[0] for x in edge) for edge in graph.edges}:
+        if lower in FLOORS and lower != upper:
+            assert upper not in ("data", "config") and FLOORS.index(lower) < FLOORS.index(upper)

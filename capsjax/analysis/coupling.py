@@ -15,7 +15,7 @@ from scipy import stats
 
 from capsjax.analysis.drawing import by_name, panels, short, styled
 from capsjax.analysis.probe import couplings_of, internals
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
 MOST_CHILDREN, MOST_CLASSES = 400, 12  # in one graph
 _REST = -1  # the node for children of no class that is shown

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
-from capsjax.training.folder import RunFolder
-from capsjax.training.run import Run
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.run import Run
 
 
 class Curves(NamedTuple):

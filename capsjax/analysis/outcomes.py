@@ -10,19 +10,21 @@ from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import panels, short, show, styled
 from capsjax.analysis.probe import (
-    capsule_model,
     checked_labels,
+    class_layer,
+    classifier,
     gather,
+    is_multi_label,
     pixels_of,
     require_one_class,
     scores_of,
 )
-from capsjax.data.labels import LabelCounts, matching, name_of
 from capsjax.errors import NotApplicable
-from capsjax.training.assessment import count_confusions
-from capsjax.training.run import Run
+from capsjax.models.anatomy import Layer
+from capsjax.runs.run import Run
+from capsjax.tasks.classification import name_of
 
-MISTAKES = 16
+MISTAKES = 16  # two rows of pictures
 MOST_COUNTED, MOST_NAMED = 20, 100  # classes, in the picture of a confusion matrix
 
 
@@ -33,9 +35,7 @@ class Mistakes(NamedTuple):
     images: np.ndarray
     labels: np.ndarray
     predictions: np.ndarray
-    scores: (
-        np.ndarray
-    )  # of the highest wrong class that was predicted; 0 if classes were only missed
+    scores: np.ndarray  # of the highest wrong class, or 0 if classes were only missed
 
 
 class Reconstructions(NamedTuple):
@@ -48,43 +48,48 @@ def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     """Counts, with a row for each true class and a column for each prediction."""
     require_one_class(run)
     scores = scores_of(run, images)
-    return count_confusions(checked_labels(run, labels, len(scores)), scores)
+    return np.array(classifier(run).confusions(scores, checked_labels(run, labels, len(scores))))
 
 
 def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
     """The wrong predictions with the highest scores, `count` at most."""
     pixels = pixels_of(run, images)
     labels = checked_labels(run, labels, len(pixels))
-    return rank_mistakes(pixels, labels, scores_of(run, pixels), run.record.label_counts, count)
+    return rank_mistakes(run, pixels, labels, scores_of(run, pixels), count)
 
 
 def rank_mistakes(
+    run: Run,
     pixels: np.ndarray,
     labels: np.ndarray,
     scores: np.ndarray,
-    counts: LabelCounts,
     count: int = MISTAKES,
 ) -> Mistakes:
-    predictions, top = counts.predict(scores), scores.max(-1)
-    if counts.multiple:
+    predictions, top = run.task.predict(scores), scores.max(-1)
+    if is_multi_label(run):
         top = np.max(scores * (predictions > labels), -1)
-    wrong = np.flatnonzero(~matching(predictions, labels))
+    wrong = np.flatnonzero(~classifier(run).matching(predictions, labels))
     rows = wrong[np.argsort(-top[wrong], kind="stable")[:count]]
     return Mistakes(rows, pixels[rows], labels[rows], predictions[rows], top[rows])
 
 
 def reconstructions(run: Run, images: Any) -> Reconstructions:
-    require_decoder(run)
+    if run.anatomy.output.reconstructions is None:
+        decoder_of(run)  # which says why
     pixels = pixels_of(run, images)
     redrawn, scores = gather(run, pixels, "reconstructions", "scores")
     return Reconstructions(pixels, redrawn, scores.argmax(-1))
 
 
-def require_decoder(run: Run) -> None:
-    if not capsule_model(run).decoder:
+def decoder_of(run: Run) -> Layer:
+    """Gives the network's `Decoder`, which must redraw from the class capsules in its output."""
+    class_layer(run)
+    if run.anatomy.decoder is None or run.anatomy.output.capsules is None:
         raise NotApplicable(
-            "The model has no decoder. To get one, train with loss.reconstruction_weight above 0."
+            "The model has no decoder. To get one, train with loss.reconstruction_weight above 0, "
+            "or in your own network, use layers.Decoder and return the capsules that it takes."
         )
+    return run.anatomy.decoder
 
 
 @styled

@@ -9,10 +9,10 @@ from jax import Array
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import panels, show, styled
-from capsjax.analysis.outcomes import require_decoder
-from capsjax.analysis.probe import capsule_model, checked_indices, outputs, variables_of
+from capsjax.analysis.outcomes import decoder_of
+from capsjax.analysis.probe import checked_indices, outputs, variables_of
 from capsjax.layers import Decoder
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
 PAPERS_AMOUNTS = np.linspace(-0.25, 0.25, 11)
 
@@ -34,7 +34,7 @@ def perturbations(
       amounts: by default the paper's, from -0.25 to 0.25. They suit a squashed pose, so for
         a pose longer than 1 they are multiplied by its length.
     """
-    require_decoder(run)
+    decoder_of(run)
     output = next(outputs(run, [image]))
     label = int(output.scores.argmax() if label is None else checked_indices(run, [label], 1)[0])
     pose = output.capsules[0, label]
@@ -50,9 +50,9 @@ def default_amounts(pose: np.ndarray) -> np.ndarray:
 
 
 def decode(run: Run, capsules: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """What the run's `Decoder` gives."""
-    decoder = capsule_model(run).decoder_layer(run.image_shape)
-    return np.asarray(_decode(decoder, variables_of(run, "decoder"), capsules, labels))
+    """Applies the run's `Decoder`."""
+    decoder = decoder_of(run)
+    return np.asarray(_decode(decoder.module, variables_of(run, decoder), capsules, labels))
 
 
 @partial(jax.jit, static_argnums=0)

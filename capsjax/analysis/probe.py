@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,16 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from capsjax.data.dataset import Split
-from capsjax.data.unlabelled import prepare_any
+from capsjax.data.examples import read_all
+from capsjax.data.sources.unlabelled import prepare_any
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers import Links, RoutingRule
-from capsjax.layers.routed import fields_of
+from capsjax.layers.routed import as_capsules
 from capsjax.layers.rules import ROUTING_RULES
-from capsjax.models.base import CapsuleModel
+from capsjax.models.anatomy import Layer
+from capsjax.models.base import ImageModel
+from capsjax.models.output import Output
+from capsjax.ops.capsules import Capsules, length
+from capsjax.runs.held_out import test_examples
+from capsjax.runs.run import Run, in_batches
+from capsjax.tasks.classification import Classification
+from capsjax.tasks.multi_label import MultiLabel
 from capsjax.training.devices import run_once
-from capsjax.training.held_out import test_data
-from capsjax.training.run import Run, in_batches
 
 BATCH = 32  # one size, so that each variant of a model is compiled once
 # Below this many parameters, a variant that sees few images gains more from the plain path's quick
@@ -29,23 +34,49 @@ BATCH = 32  # one size, so that each variant of a model is compiled once
 SMALL = 2_000_000
 
 
-def load_test_images(run: Run, data: str | None = None) -> Split:
-    """The uint8 images and the labels that `capsjax evaluate RUN --data DATA` scores."""
-    return test_data(run, data)[1]
+class Split(NamedTuple):
+    images: np.ndarray  # uint8 (examples, height, width, channels)
+    labels: np.ndarray  # in the form of `run.predict`'s result
+
+
+def load_test_images(run: Run, data: Any = None) -> Split:
+    """Gives the images and labels that `capsjax evaluate RUN --data DATA` scores.
+
+    `data` is as for `capsjax.train`.
+    """
+    return described_test_images(run, data)[1]
+
+
+def described_test_images(run: Run, data: Any) -> tuple[str, Split]:
+    description, examples = test_examples(run.config, run.record, data)
+    arrays = read_all(examples, "Give fewer test images.")
+    return description, Split(arrays["images"], arrays["labels"])
+
+
+def classifier(run: Run) -> Classification:
+    if not isinstance(run.task, Classification):
+        raise NotApplicable("It needs a run that tells classes apart.")
+    return run.task
+
+
+def is_multi_label(run: Run) -> bool:
+    return isinstance(classifier(run), MultiLabel)
 
 
 def untrained(run: Run) -> Run:
-    """The same model with fresh weights, from the run's seed."""
+    """Gives the same model with fresh weights, from the run's seed."""
     fresh = copy.copy(run)
     fresh.variables = run_once(
-        lambda: run.model.init(jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape)))
+        lambda: run.model.init(
+            jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape)), None, train=False
+        )
     )
     fresh.step = 0
     return fresh
 
 
 def pixels_of(run: Run, images: Any) -> np.ndarray:
-    """uint8, at the run's size, from whatever `Run.predict` takes."""
+    """Gives uint8 images at the run's size, from whatever `Run.predict` takes."""
     pixels = prepare_any(images, run.record.preprocessing)
     if not len(pixels):
         raise CapsjaxError("There are no images to measure. Pass at least one.")
@@ -53,8 +84,8 @@ def pixels_of(run: Run, images: Any) -> np.ndarray:
 
 
 def checked_labels(run: Run, labels: Any, count: int) -> np.ndarray:
-    """In the form of `run.predict`'s result."""
-    if not run.record.label_counts.multiple:
+    """Gives labels in the form of `run.predict`'s result."""
+    if not is_multi_label(run):
         return checked_indices(run, labels, count)
     labels, shape = np.asarray(labels), (count, len(run.class_names))
     if labels.shape != shape or not np.isin(labels, (0, 1)).all():
@@ -66,7 +97,7 @@ def checked_labels(run: Run, labels: Any, count: int) -> np.ndarray:
 
 
 def require_one_class(run: Run) -> None:
-    if run.record.label_counts.multiple:
+    if is_multi_label(run):
         raise NotApplicable("It needs one true class for each image, and this run is multi-label.")
 
 
@@ -81,45 +112,51 @@ def checked_indices(run: Run, labels: Any, count: int) -> np.ndarray:
     return labels
 
 
-def capsule_model(run: Run) -> CapsuleModel:
-    if not isinstance(run.model, CapsuleModel):
+def rule_of(run: Run) -> RoutingRule:
+    """Gives the rule of the last routed layer."""
+    if (rule := run.anatomy.rule) is None:
         raise NotApplicable(f"The model {run.config.model.name} has no capsules and no routing.")
-    return run.model
+    return rule
 
 
-def rule_of(run: Run) -> type[RoutingRule]:
-    return ROUTING_RULES.find(capsule_model(run).routing)
+def rule_name(run: Run) -> str:
+    return ROUTING_RULES.name_of(type(rule_of(run)))
 
 
-def iterates(run: Run) -> bool:
-    return "num_iterations" in fields_of(rule_of(run))
+def class_layer(run: Run) -> Layer:
+    rule_of(run)
+    if (layer := run.anatomy.classes) is None:
+        raise NotApplicable("The model has no DenseCapsules layer with a capsule for each class.")
+    return layer
 
 
-def variables_of(run: Run, layer: str) -> dict[str, Any]:
-    return {name: tree[layer] for name, tree in run.variables.items() if layer in tree}
+def variables_of(run: Run, layer: Layer) -> dict[str, Any]:
+    found = dict(run.variables)
+    for name in layer.path:
+        found = {kind: tree[name] for kind, tree in found.items() if name in tree}
+    return found
 
 
 def outputs(run: Run, images: Any, **options: Any) -> Iterator[Any]:
-    """The model's `Output` for each batch, as NumPy arrays. `options` are those of `_apply`."""
+    """Gives the `Output` of each batch, as NumPy arrays. `options` are those of `_apply`."""
     size = min(BATCH, run.config.batch_size // run.config.accumulate_steps)
     apply = partial(_apply, run.model, run.variables, **options)
     return in_batches(apply, pixels_of(run, images), size)
 
 
 def internals(run: Run, images: Any) -> Iterator[Any]:
-    """`outputs` with the class layer's children, votes and couplings."""
-    capsule_model(run)
-    return outputs(run, images, internals=True)
+    """Gives `outputs` with the class layer's children, votes, couplings and parents."""
+    return outputs(run, images, inside=class_layer(run).path)
 
 
 def couplings_of(run: Run, output: Any) -> np.ndarray:
     if output.couplings is None:
-        raise NotApplicable(f"The rule {run.config.model.routing} does not return its couplings.")
+        raise NotApplicable(f"The rule {rule_name(run)} does not return its couplings.")
     return output.couplings
 
 
 def gather(run: Run, images: Any, *fields: str, **options: Any) -> list[Any]:
-    """These fields of `outputs`, each for all the images, or None if the model lacks it."""
+    """Gives these fields of `outputs`, each for all the images, or None if the model lacks it."""
     parts = [[getattr(x, field) for field in fields] for x in outputs(run, images, **options)]
     return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
 
@@ -129,13 +166,13 @@ def scores_of(run: Run, images: Any, **options: Any) -> np.ndarray:
 
 
 def predictions_of(run: Run, images: Any, **options: Any) -> np.ndarray:
-    return run.record.label_counts.predict(scores_of(run, images, **options))
+    return run.task.predict(scores_of(run, images, **options))
 
 
 @partial(
     jax.jit,
     static_argnums=0,
-    static_argnames=("internals", "num_iterations", "equal"),
+    static_argnames=("inside", "num_iterations", "equal"),
     # XLA would spend seconds on the softmax of equal logits, and print an alarm.
     compiler_options={"xla_disable_hlo_passes": "constant_folding"},
 )
@@ -143,31 +180,49 @@ def _apply(
     model: nn.Module,
     variables: Any,
     images: Array,
-    internals: bool = False,
+    inside: tuple[str, ...] | None = None,
     num_iterations: int | None = None,
     equal: bool = False,
 ) -> Any:
-    """`num_iterations` replaces the model's, and `equal` makes all couplings equal."""
-    if internals:
-        return model.apply(variables, images, internals=True)
-    if num_iterations is None and not equal:
-        return model.apply(variables, images)
-    model = model.clone(decoder=False)
-    if sum(x.size for x in jax.tree.leaves(variables)) < SMALL:
+    """`inside` is the path of a layer to inspect. The others change every rule of the model."""
+    seen: dict[str, Any] = {}
+
+    def meddle(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        module, called = context.module, context.method_name == "__call__"
+        if called and module.path == inside:
+            children = as_capsules(*args, **kwargs)
+            parents, votes, couplings = module.inspect(children)
+            seen.update(primary=_on_a_grid(children), votes=votes, couplings=couplings)
+            seen.update(
+                capsules=parents.poses, lengths=length(parents.poses), scores=parents.activations
+            )
+            return parents
+        if called and isinstance(module, RoutingRule):
+            if num_iterations and module.iterates:
+                object.__setattr__(module, "num_iterations", num_iterations)
+            if equal:  # a rule that is inspected leaves its fast path, which has its own softmax
+                args = (_EqualLinks(**vars(dataclasses.replace(args[0], inspect=True))),)
+        return call(*args, **kwargs)
+
+    changed = equal or num_iterations
+    if (
+        changed
+        and isinstance(model, ImageModel)
+        and sum(x.size for x in jax.tree.leaves(variables)) < SMALL
+    ):
         model = model.clone(fast=False)
-    if num_iterations is not None:
-        model = model.clone(num_iterations=num_iterations)
-    with nn.intercept_methods(partial(_equalise, equal)):
-        return model.apply(variables, images)
+    with nn.intercept_methods(meddle):
+        output: Any = model.apply(variables, images, None, train=False)
+    return Output(output.scores) if changed else output.replace(**seen)
+
+
+def _on_a_grid(children: Capsules) -> Capsules:
+    """Puts children that have no rows and columns at one position."""
+    if children.poses.ndim == 5:
+        return children
+    return jax.tree.map(lambda x: x[:, None, None], children.flatten())
 
 
 class _EqualLinks(Links):
     def softmax(self, logits: Array, leaky: bool = False) -> Array:
         return super().softmax(jnp.zeros_like(logits), leaky)
-
-
-def _equalise(equal: bool, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    if equal and isinstance(context.module, RoutingRule) and context.method_name == "__call__":
-        # A rule that is inspected leaves its fast path, which has a softmax of its own.
-        args = (_EqualLinks(**vars(dataclasses.replace(args[0], inspect=True))),)
-    return call(*args, **kwargs)

@@ -11,11 +11,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from capsjax.analysis import probe
 from capsjax.analysis.coupling import entropy
 from capsjax.analysis.drawing import by_name, colour, panels, short, styled
-from capsjax.data.labels import matching
 from capsjax.errors import CapsjaxError, NotApplicable
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
-DEAD_BELOW = 0.05
+DEAD_BELOW = 0.05  # a child this faint adds next to nothing to any parent
 
 
 class Iterations(NamedTuple):
@@ -51,8 +50,8 @@ def accuracy_by_iterations(
 
     The default counts are 1 to 5, and the one of training.
     """
-    rule, own = run.config.model.routing, probe.capsule_model(run).num_iterations
-    if not probe.iterates(run):
+    rule, own = probe.rule_name(run), getattr(probe.rule_of(run), "num_iterations", 0)
+    if not own:
         raise NotApplicable(f"The rule {rule} makes one pass, so it has no iterations to vary.")
     counts = sorted({1, 2, 3, 4, 5, own}) if counts is None else [int(n) for n in counts]
     if min(counts, default=0) < 1:
@@ -64,21 +63,23 @@ def accuracy_by_iterations(
         predictions = [probe.predictions_of(run, images, **x) for x in variants]
     except (flax.errors.ScopeParamShapeError, flax.errors.ScopeParamNotFoundError):
         raise NotApplicable(f"The parameters of the rule {rule} fix its iterations.") from None
+    matching = probe.classifier(run).matching
     right, same = (np.array([matching(x, other) for x in predictions]) for other in (labels, equal))
     return Iterations(np.array(counts), right.mean(1), np.mean(~same, 1), own)
 
 
 def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
     """Compares the model with itself when every `links.softmax` gives equal couplings."""
-    probe.capsule_model(run)
+    probe.rule_of(run)
     after, before = (probe.predictions_of(run, images, **x) for x in ({}, {"equal": True}))
     labels = probe.checked_labels(run, labels, len(after))
+    matching = probe.classifier(run).matching
     now, then, changed = matching(after, labels), matching(before, labels), ~matching(after, before)
     return Changes(*(float(x.mean()) for x in (changed, now > then, now < then, now, then)))
 
 
 def entropy_by_iteration(run: Run, images: Any) -> np.ndarray:
-    """The class layer's couplings' `entropy`, as a mean over images and children: (iterations,)."""
+    """Gives the class layer's mean `entropy` over images and children: (iterations,)."""
     batches = (probe.couplings_of(run, output) for output in probe.internals(run, images))
     return np.mean([entropy(image).mean(-1) for batch in batches for image in batch], 0)
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, show, styled
 from capsjax.analysis.probe import checked_labels, pixels_of, require_one_class, scores_of
 from capsjax.errors import CapsjaxError
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
 
 class Scrambling(NamedTuple):

@@ -7,15 +7,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import panels, short, show, styled
-from capsjax.analysis.outcomes import require_decoder
+from capsjax.analysis.outcomes import decoder_of
 from capsjax.analysis.perturbation import decode
 from capsjax.analysis.probe import gather, pixels_of
 from capsjax.errors import NotApplicable
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
+from capsjax.tasks.multi_label import MultiLabel
 
-INKS = np.array(
-    [[1, 0.5, 0], [0, 0.5, 1], [0, 0.9, 0.2], [0.9, 0, 0.6]]
-)  # the first two add to white
+# The first two add to white.
+INKS = np.array([[1, 0.5, 0], [0, 0.5, 1], [0, 0.9, 0.2], [0.9, 0, 0.6]])
 RANKS = ("highest", "second", "third", "fourth")
 
 
@@ -30,14 +30,13 @@ class Separation(NamedTuple):
 
 def separation(run: Run, images: Any) -> Separation:
     """Redraws each class that a multi-label run finds in each image."""
-    require_decoder(run)
-    counts = run.record.label_counts
-    if not counts.multiple:
+    decoder_of(run)
+    if not isinstance(task := run.task, MultiLabel):
         raise NotApplicable("The run finds one class in each image, so there is nothing to part.")
     pixels = pixels_of(run, images)
     scores, capsules = gather(run, pixels, "scores", "capsules")
-    classes = np.argsort(-scores, -1, stable=True)[:, : counts.most]
-    predicted = np.take_along_axis(counts.predict(scores), classes, -1)
+    classes = np.argsort(-scores, -1, stable=True)[:, : task.label_counts[1]]
+    predicted = np.take_along_axis(task.predict(scores), classes, -1)
     layers = decode(run, capsules, classes) * predicted[..., None, None, None]
     return Separation(pixels, layers, classes, predicted)
 

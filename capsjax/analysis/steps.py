@@ -12,9 +12,8 @@ from PIL import Image
 from capsjax.analysis import probe
 from capsjax.analysis.drawing import as_rgb, colour, panels, short, show, styled
 from capsjax.layers import DenseCapsules
-from capsjax.layers.rules import Averaging
 from capsjax.ops.capsules import Capsules
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
 PATCHES = 10  # along each side. Each hides a fifth of the side, so they overlap by half.
 MOST_CLASSES = 10  # in a picture
@@ -39,18 +38,16 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
     output = next(probe.internals(run, pixels))
     couplings = probe.couplings_of(run, output)[0]
     parents = [Capsules(output.capsules, output.scores)] * len(couplings)
-    if probe.iterates(run):
-        layer, variables = (
-            probe.capsule_model(run).class_layer(),
-            probe.variables_of(run, "classes"),
-        )
-        parents[:-1] = _stopped_early(layer, len(couplings), variables, output.primary)
+    if probe.rule_of(run).iterates:
+        layer = probe.class_layer(run)
+        variables = probe.variables_of(run, layer)
+        parents[:-1] = _stopped_early(layer.module, len(couplings), variables, output.primary)
     poses, scores = (np.concatenate(x) for x in zip(*parents, strict=True))
     directions = poses / np.maximum(np.linalg.norm(poses, axis=-1, keepdims=True), 1e-12)
 
     def support(output: Any) -> np.ndarray:
-        """(batch, iterations, children, classes)."""
-        if issubclass(probe.rule_of(run), Averaging):
+        """Gives (batch, iterations, children, classes)."""
+        if probe.rule_of(run).averages:
             return couplings * output.primary.flatten().activations[:, None, :, None]
         along = output.votes.swapaxes(1, 2) @ directions.transpose(1, 2, 0)  # bjit
         return couplings * along.transpose(0, 3, 2, 1)
@@ -66,11 +63,13 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _stopped_early(layer: DenseCapsules, count: int, variables: Any, children: Capsules) -> Any:
-    return [layer.clone(num_iterations=t).apply(variables, children) for t in range(1, count)]
+    rules = [layer.make_rule().clone(num_iterations=t) for t in range(1, count)]
+    layers = [layer.clone(routing=rule, num_iterations=t) for t, rule in enumerate(rules, 1)]
+    return [stopped.apply(variables, children) for stopped in layers]
 
 
 def _hidden(image: np.ndarray) -> np.ndarray:
-    """Copies of the image, each with one patch set to the median colour."""
+    """Makes copies of the image, each with one patch set to the median colour."""
     centres = (np.arange(PATCHES)[:, None] + 0.5) / PATCHES
     down, across = (abs((np.arange(n) + 0.5) / n - centres) < 1 / PATCHES for n in image.shape[:2])
     masks = down[:, None, :, None, None] & across[None, :, None, :, None]

@@ -16,7 +16,7 @@ from capsjax.analysis.drawing import by_name, colour, name_runs, show, styled
 from capsjax.analysis.probe import checked_labels, gather, pixels_of, require_one_class
 from capsjax.data.augment import warp
 from capsjax.errors import CapsjaxError
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
 # Each transformation's amount that changes nothing, its default step, and its unit.
 TRANSFORMATIONS = {

@@ -6,12 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import NoReturn
 
 from capsjax.cli import evaluate, export, predict, report, sweep, train
 from capsjax.cli.importing import import_module
-from capsjax.errors import CapsjaxError, Stopped
+from capsjax.errors import IN_SHELL, CapsjaxError, Stopped
+from capsjax.files import cache_folder
 
 # Each has add_arguments(parser) and run(arguments), and imports JAX only once it runs.
 COMMANDS = {
@@ -44,9 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             action="append",
             default=[],
             metavar="MODULE",
-            help="first import this module or .py file, which registers a rule or a backbone",
+            help="first import this module or .py file, which registers your own classes",
         )
     arguments, rest = parser.parse_known_args(argv)
+    token = IN_SHELL.set(True)
     try:
         if arguments.command in ("train", "sweep"):
             arguments.overrides = train.parse_overrides(rest)
@@ -71,15 +72,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
         return 1
+    finally:
+        IN_SHELL.reset(token)
     return 0
 
 
 def _prepare_process() -> None:
-    """Settings that suit a program, and that a library must leave alone."""
+    """Makes the settings that suit a program, and that a library must leave alone."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
     sys.unraisablehook = _unless_after_a_failed_save
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "capsjax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "programs"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 

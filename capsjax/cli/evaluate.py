@@ -3,8 +3,8 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
+import capsjax
 from capsjax.cli.predict import hint_at_inversion
 from capsjax.cli.tables import print_table
 
@@ -19,51 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from capsjax.training.assessment import assess
-    from capsjax.training.held_out import test_data
-    from capsjax.training.run import load
+    from capsjax.data.examples import pieces_of
+    from capsjax.runs.held_out import test_examples
 
-    trained = load(arguments.run)
-    description, (images, labels) = test_data(trained, arguments.data)
+    trained = capsjax.load(arguments.run)
+    description, examples = test_examples(trained.config, trained.record, arguments.data)
+    images = (piece["images"] for piece in pieces_of(examples))
     hint_at_inversion(images, trained.record.brightness, arguments.invert)
-    scores = trained.scores(images, invert=arguments.invert)
-    result = {"data": description, "step": trained.step}
-    result.update(assess(labels, scores, trained.record.class_names, trained.record.label_counts))
+    figures = trained.assess(examples, invert=arguments.invert)
     if arguments.format == "json":
-        print(json.dumps(result, indent=2))
-    else:
-        _print(result)
-
-
-def _print(result: dict[str, Any]) -> None:
-    def shown(value: float | None, style: str = ".2%") -> str:
-        return "n/a" if value is None else format(value, style)
-
-    print(f"Step {result['step']} on {result['examples']:,} images: {result['data']}\n")
-    print_table(
-        [
-            ["Accuracy", shown(result["accuracy"])],
-            ["Balanced accuracy", shown(result["balanced_accuracy"])],
-            ["Majority-class baseline", shown(result["majority_baseline"])],
-            ["AUC, mean over classes", shown(result["auc"], ".4f")],
-        ]
-    )
-    print()
-    classes = result["classes"]
-    rows = [
-        [
-            name,
-            f"{x['examples']:,}",
-            shown(x["precision"]),
-            shown(x["recall"]),
-            shown(x["auc"], ".4f"),
-        ]
-        for name, x in classes.items()
-    ]
-    print_table([["class", "images", "precision", "recall", "AUC"], *rows])
-    if result["confusion_matrix"] is None:
-        print("\nAccuracy counts the images whose classes are all right.")
+        print(json.dumps({"data": description, "step": trained.step, **figures}, indent=2))
         return
-    print("\nConfusion matrix: a row for each true class, a column for each prediction")
-    counts = zip(classes, result["confusion_matrix"], strict=True)
-    print_table([["", *classes], *([name, *map(str, row)] for name, row in counts)])
+    print(f"Step {trained.step} on {figures['examples']:,} images: {description}")
+    for caption, table in trained.task.assessment_tables(figures):
+        print(f"\n{caption}" if caption else "")
+        print_table(table)

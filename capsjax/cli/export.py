@@ -2,7 +2,9 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
+import capsjax
 from capsjax.errors import CapsjaxError
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -21,13 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     import jax
 
-    from capsjax.training.run import load
-
-    trained = load(arguments.run)
+    trained = capsjax.load(arguments.run)
     names = trained.class_names
 
     def scores(images: jax.Array) -> jax.Array:
-        return trained.model.apply(trained.variables, images).scores  # type: ignore[union-attr]
+        output: Any = trained.model.apply(trained.variables, images, None, train=False)
+        return output.scores
 
     shape = (*jax.export.symbolic_shape("batch"), *trained.image_shape)
     exporter = jax.export.export(jax.jit(scores), platforms=PLATFORMS)

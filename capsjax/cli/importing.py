@@ -1,4 +1,4 @@
-"""--import: runs the user's own module, which registers a routing rule or a backbone."""
+"""--import: runs the user's own module, which registers a network, rule or backbone."""
 
 import importlib
 import sys

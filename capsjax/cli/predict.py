@@ -2,12 +2,13 @@
 
 import argparse
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+import capsjax
 from capsjax.cli.tables import csv_text, print_table
-from capsjax.data.labels import name_of
 from capsjax.errors import warn
 
 UNLIKE = 0.25  # how far outside the training images' brightness an image must lie for a hint
@@ -24,40 +25,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from capsjax.data.preprocess import prepare
-    from capsjax.data.unlabelled import read_path
-    from capsjax.training.run import load
+    from capsjax.data.sources.unlabelled import read_path
 
-    trained = load(arguments.run)
-    to, classes = trained.record.preprocessing, trained.class_names
+    trained = capsjax.load(arguments.run)
+    to, invert = trained.record.preprocessing, arguments.invert
     found = [read_path(path, to) for path in arguments.paths]
     names = [name for some, _ in found for name in some]
     images = np.concatenate([prepare(pictures, to) for _, pictures in found])
-    hint_at_inversion(images, trained.record.brightness, arguments.invert)
-    scores, counts = trained.scores(images, invert=arguments.invert), trained.record.label_counts
-    results = list(zip(names, counts.predict(scores), scores.tolist(), strict=True))
-
+    hint_at_inversion([images], trained.record.brightness, invert)
+    answers = trained.task.answers(trained.scores(images, invert=invert))
+    entries = [{"path": name, **answer} for name, answer in zip(names, answers, strict=True)]
     if arguments.format == "json":
-        entries = []
-        for name, said, x in results:
-            entry: dict[str, object] = {"path": name, "class": name_of(said, classes)}
-            if counts.multiple:
-                entry["classes"] = [classes[index] for index in np.flatnonzero(said)]
-            entries.append({**entry, "scores": dict(zip(classes, x, strict=True))})
         print(json.dumps(entries, indent=2))
         return
-    digits = 6 if arguments.format == "csv" else 3
-    rows = [
-        [name, name_of(said, classes), *(f"{s:.{digits}f}" for s in x)] for name, said, x in results
-    ]
+    prefix, digits = ("score_", 6) if arguments.format == "csv" else ("", 3)
+    texts = [key for key, value in entries[0].items() if isinstance(value, str)]
+    rows = [texts + [prefix + name for name in entries[0]["scores"]]]
+    for entry in entries:
+        rows.append(
+            [entry[key] for key in texts] + [f"{x:.{digits}f}" for x in entry["scores"].values()]
+        )
     if arguments.format == "csv":
-        print(csv_text([["path", "class", *(f"score_{name}" for name in classes)], *rows]), end="")
+        print(csv_text(rows), end="")
     else:
-        print_table([["path", "class", *classes], *rows], left=2)
+        print_table(rows, left=len(texts))
 
 
-def hint_at_inversion(images: np.ndarray, brightness: tuple[float, float], invert: bool) -> None:
+def hint_at_inversion(
+    pieces: Iterable[np.ndarray], brightness: tuple[float, float], invert: bool
+) -> None:
     """Warns of images that would be like the training images only with dark and light swapped."""
-    medians = np.median(images, axis=(1, 2, 3)) / 255
+    medians = np.concatenate([np.median(images, axis=(1, 2, 3)) for images in pieces]) / 255
     medians = 1 - medians if invert else medians
 
     def distance(x: np.ndarray) -> np.ndarray:
@@ -67,6 +65,6 @@ def hint_at_inversion(images: np.ndarray, brightness: tuple[float, float], inver
     if unlike.any():
         shade = "lighter" if medians[unlike].mean() > brightness[1] else "darker"
         warn(
-            f"{unlike.sum():,} of {len(images):,} images are far {shade} than the training images. "
-            f"Try {'without ' if invert else ''}--invert."
+            f"{unlike.sum():,} of {len(medians):,} images are far {shade} than the training "
+            f"images. Try {'without ' if invert else ''}--invert."
         )

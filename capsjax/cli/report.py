@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
+import capsjax
 from capsjax.errors import CapsjaxError
-from capsjax.training.folder import RunFolder, replace_text
+from capsjax.files import replace_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,21 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.examples < 1:
         raise CapsjaxError(f"--examples is {arguments.examples}. It must be 1 or more.")
-    file = arguments.output or RunFolder(arguments.run).path / "report.html"
+    file = arguments.output or arguments.run.expanduser() / "report.html"
     if file.suffix not in (".html", ".htm") or file.is_dir():
         raise CapsjaxError(f"Cannot write the page to {file}. Name a file that ends in .html.")
 
     from capsjax.analysis.report import page
     from capsjax.analysis.report.subject import Subject
-    from capsjax.training.run import load
 
-    trained, other = load(arguments.run), arguments.compare and load(arguments.compare)
+    trained, other = (
+        capsjax.load(arguments.run),
+        arguments.compare and capsjax.load(arguments.compare),
+    )
     subject = Subject(trained, other, arguments.data, arguments.image, arguments.examples)
     for folder in filter(None, (file.parent, arguments.figures)):
         folder.mkdir(parents=True, exist_ok=True)
-    parts = page.measure(subject)
-    replace_text(file, page.render(subject, parts))
+    findings = page.measure(subject)
+    replace_text(file, page.render(subject, findings))
     print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
     if arguments.figures:
-        count = page.save_figures(parts, arguments.figures)
+        count = page.save_figures(findings, arguments.figures)
         print(f"Saved {count} figures in {arguments.figures}.")

@@ -53,9 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
     folder = Path(arguments.workdir or default).expanduser()
     sweep = Sweep(arguments.config, arguments.overrides, folder, arguments.seeds)
     rows = sweep.run(variants, _grid(arguments.tune))
-    table = markdown_text(readable_table(rows))
+    table = markdown_text(readable_table(rows, sweep.metric))
     (folder / "results.md").write_text(table, encoding="utf-8")
-    (folder / "results.csv").write_text(csv_text(figures_table(rows)), encoding="utf-8")
+    (folder / "results.csv").write_text(
+        csv_text(figures_table(rows, sweep.metric)), encoding="utf-8"
+    )
     print(f"\n{table}\nWrote results.md and results.csv in {folder}.")
     if not any(row.summaries for row in rows):
         raise CapsjaxError("Every variant diverged. Lower the learning rate.")

@@ -6,13 +6,14 @@ import platform
 import re
 from pathlib import Path
 
+import capsjax
+from capsjax.config.manual import help_text
+from capsjax.config.reading import find_config, read_config
 from capsjax.errors import CapsjaxError
-from capsjax.training.checks import RULES
-from capsjax.training.config import find_config, read_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"Override a key with --config.KEY=VALUE. Keys: {', '.join(sorted(RULES))}."
+    parser.epilog, parser.formatter_class = help_text(), argparse.RawDescriptionHelpFormatter
     parser.add_argument(
         "--config", required=True, help="a name such as quickstart, or a file; may end in :VARIANT"
     )
@@ -45,13 +46,11 @@ def parse_overrides(words: list[str]) -> dict[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = read_config(arguments.config, arguments.overrides)
+    config, overrides = read_config(arguments.config), arguments.overrides
     keep_freed_memory()
     _join_processes(arguments)
-
-    from capsjax.training.trainer import train
-
-    train(config, arguments.workdir or default_workdir(arguments.config, arguments.overrides))
+    workdir = arguments.workdir or default_workdir(arguments.config, overrides)
+    capsjax.train(config, workdir, overrides=overrides)
 
 
 def default_workdir(spec: str, overrides: dict[str, str]) -> Path:

@@ -1,1 +1,1 @@
-"""Sources of images in, one in-memory `Dataset` out; batches and augmentation."""
+"""Sources of images in, random-access examples out; scenes, sampling and augmentation."""

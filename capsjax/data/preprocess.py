@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,31 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from capsjax.data.dataset import Picture, Preprocessing
+from capsjax.data.examples import in_pieces
 from capsjax.data.image_files import Header, from_pillow, read_header, read_image
-from capsjax.errors import CapsjaxError
+from capsjax.data.source import Chosen, Picture, Pictures
+from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 
-Pictures = Sequence[Picture] | np.ndarray
-
-KEPT_AREA = 64 * 64  # images up to this size keep it
+KEPT_AREA = 64 * 64  # images up to this size keep it, since capsules can afford it on a CPU
 PHOTO_AREA = 48 * 48  # larger ones shrink to this
-SMALLEST_SIDE, ENLARGED_SIDE = 20, 28
-_CHUNK = 64
+SMALLEST_SIDE, ENLARGED_SIDE = 20, 28  # two 9x9 convolutions need the first, and suit the second
+_CHUNK = 64  # pictures for each job of a thread, so that handing jobs out costs little
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What turns any picture into a model's input. A run stores it."""
+
+    height: int
+    width: int
+    channels: int
+    value_range: tuple[float, float] | None = None  # of pixels deeper than 8 bits
+    uncropped: tuple[int, int] | None = None  # the size to crop from, for a picture of another size
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
 
 
 def plan(
@@ -36,7 +51,8 @@ def plan(
             scale = ENLARGED_SIDE / min(height, width)
         size = round(height * scale), round(width * scale)
     channels = channels or max(header.channels for header in headers[0])
-    _require_room(sum(map(len, parts)), (*size, channels))
+    remedy = f"Lower {setting('data.image_size')}."
+    require_memory(_CHUNK * math.prod(size) * channels, "Images of this size", remedy)
     return Preprocessing(*size, channels, _value_range(parts, headers))
 
 
@@ -51,9 +67,10 @@ def _headers(pictures: Pictures) -> list[Header]:
         height, width, channels = picture.shape
         return Header(height, width, channels, _is_deep(picture))
 
-    if isinstance(pictures, np.ndarray):
-        return [header(picture) for picture in pictures[:1]] * len(pictures)
-    return list(_in_parallel(header, pictures, "Scanning"))
+    whole = pictures.pictures if isinstance(pictures, Chosen) else pictures
+    if isinstance(whole, np.ndarray):
+        return [header(picture) for picture in whole[:1]] * len(pictures)
+    return list(in_parallel(header, pictures, "Scanning"))
 
 
 def _is_deep(array: np.ndarray) -> bool:
@@ -63,39 +80,57 @@ def _is_deep(array: np.ndarray) -> bool:
 def _value_range(
     parts: Sequence[Pictures], headers: list[list[Header]]
 ) -> tuple[float, float] | None:
+    """Measures the first part that has deep pictures. None means that integers are bytes."""
+
     def extremes(picture: Picture) -> tuple[float, float]:
-        pixels = read_image(picture) if isinstance(picture, Path) else picture
+        pixels = _pixels(picture)
         return float(pixels.min()), float(pixels.max())
 
     for pictures, known in zip(parts, headers, strict=True):
-        if deep := [
-            picture for picture, header in zip(pictures, known, strict=True) if header.deep
-        ]:
-            lows, highs = zip(*_in_parallel(extremes, deep, "Measuring"), strict=True)
-            return min(lows), max(highs) if max(highs) > min(lows) else min(lows) + 1
+        if deep := Chosen(pictures, np.flatnonzero([header.deep for header in known])):
+            lows, highs = zip(*in_parallel(extremes, deep, "Measuring"), strict=True)
+            low, high = min(lows), max(highs)
+            if _may_be_bytes(deep[0]) and low >= 0 and high <= 255:
+                return None
+            return low, high if high > low else low + 1
     return None
 
 
-def _require_room(count: int, shape: tuple[int, ...]) -> None:
-    require_memory(
-        count * math.prod(shape),
-        f"{count:,} images of {'x'.join(map(str, shape))}",
-        "Use fewer images, or train with a smaller --config.data.image_size.",
+def _pixels(picture: Picture) -> np.ndarray:
+    return read_image(picture) if isinstance(picture, Path) else picture
+
+
+def _may_be_bytes(picture: Picture) -> bool:
+    """NumPy widens bytes to 32 or 64 bits unasked, but 16 bits are always somebody's choice."""
+    return isinstance(picture, np.ndarray) and _is_deep(picture) and picture.dtype.itemsize != 2
+
+
+def is_prepared(pictures: Pictures, to: Preprocessing) -> bool:
+    return isinstance(pictures, np.ndarray) and (pictures.dtype, pictures.shape[1:]) == (
+        "u1",
+        to.shape,
     )
 
 
 def prepare(pictures: Pictures, to: Preprocessing) -> np.ndarray:
-    """uint8 (examples, height, width, channels)."""
-    if isinstance(pictures, np.ndarray) and (pictures.dtype, pictures.shape[1:]) == (
-        "uint8",
-        to.shape,
-    ):
-        return pictures
-    _require_room(len(pictures), to.shape)
+    """Gives uint8 (examples, height, width, channels), in memory."""
+    if is_prepared(pictures, to):
+        return np.asarray(pictures)
+    what = f"{len(pictures):,} images of {'x'.join(map(str, to.shape))}"
+    require_memory(len(pictures) * math.prod(to.shape), what, "Pass fewer at a time.")
     images = np.empty((len(pictures), *to.shape), np.uint8)
-    for row, image in enumerate(_in_parallel(lambda x: _prepare_one(x, to), pictures, "Loading")):
-        images[row] = image
+    for rows, piece in zip(
+        in_pieces(len(images), to.shape), prepared_pieces(pictures, to), strict=True
+    ):
+        images[rows] = piece
     return images
+
+
+def prepared_pieces(pictures: Pictures, to: Preprocessing) -> Iterator[np.ndarray]:
+    """Gives the same as `prepare`, a few images at a time."""
+    images = in_parallel(lambda picture: _prepare_one(picture, to), pictures, "Loading")
+    for rows in in_pieces(len(pictures), to.shape):
+        yield np.stack([next(images) for _ in rows])
 
 
 def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
@@ -116,24 +151,17 @@ def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
         raise CapsjaxError(f"{name} has {x.shape[2]} channels. Convert it to {to.channels}.")
     if x.shape[:2] != to.shape[:2]:
         size, bilinear = (to.uncropped or to.shape[:2])[::-1], Image.Resampling.BILINEAR
-        x = np.dstack(
-            [
-                np.asarray(Image.fromarray(plane).resize(size, bilinear))
-                for plane in np.moveaxis(x, 2, 0)
-            ]
-        )
-    return middle(x, to.height, to.width)
-
-
-def middle(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Of one image or of several."""
-    top, left = (images.shape[-3] - height) // 2, (images.shape[-2] - width) // 2
-    return images[..., top : top + height, left : left + width, :]
+        planes = (Image.fromarray(plane).resize(size, bilinear) for plane in np.moveaxis(x, 2, 0))
+        x = np.dstack([np.asarray(plane) for plane in planes])
+    top, left = (x.shape[0] - to.height) // 2, (x.shape[1] - to.width) // 2
+    return np.broadcast_to(x[top : top + to.height, left : left + to.width], to.shape)
 
 
 def _range_for(x: np.ndarray, to: Preprocessing, name: str) -> tuple[float, float]:
     if to.value_range:
         return to.value_range
+    if _may_be_bytes(x) and x.min() >= 0 and x.max() <= 255:
+        return 0, 255
     if x.min() >= 0 and 2**14 <= x.max() < 2**16:
         return 0, 2**16 - 1
     raise CapsjaxError(
@@ -142,19 +170,16 @@ def _range_for(x: np.ndarray, to: Preprocessing, name: str) -> tuple[float, floa
     )
 
 
-def _in_parallel(function: Callable[[Any], Any], items: Pictures, verb: str) -> Iterator[Any]:
-    """`map` on every core, with a bar on a terminal if it takes over a second."""
+def in_parallel(function: Callable[[Any], Any], items: Pictures, verb: str) -> Iterator[Any]:
+    """Maps on every core, with a bar on a terminal if it takes over a second."""
 
     def run(start: int) -> list[Any]:
-        return [function(item) for item in items[start : start + _CHUNK]]
+        return [function(items[row]) for row in range(start, min(start + _CHUNK, len(items)))]
 
-    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
-    try:
-        with tqdm(
-            desc=verb, total=len(items), unit=" images", delay=1, leave=False, disable=None
-        ) as bar:
-            for results in pool.map(run, range(0, len(items), _CHUNK)):
+    threads, starts = min(16, os.cpu_count() or 1), range(0, len(items), _CHUNK)
+    bar = tqdm(desc=verb, total=len(items), unit=" images", delay=1, leave=False, disable=None)
+    with ThreadPoolExecutor(threads) as pool, bar:
+        for first in range(0, len(starts), 4 * threads):  # in rounds, so that results never pile up
+            for results in pool.map(run, starts[first : first + 4 * threads]):
                 yield from results
                 bar.update(len(results))
-    finally:
-        pool.shutdown(cancel_futures=True)

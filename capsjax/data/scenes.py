@@ -1,74 +1,143 @@
-"""Makes a model's inputs out of a data set's images: overlaid, placed on a canvas, or cropped.
+"""Makes a model's inputs out of other examples: overlaid, placed on a canvas, or cropped.
 
 Training draws fresh scenes for each step. Held-out scenes are drawn once, from one split each.
+Drawing only picks random numbers. An image is read when its scene is taken.
 """
 
-import dataclasses
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy import ndimage
 
-from capsjax.data.dataset import Dataset, Examples, Overlaid, Split
-from capsjax.data.labels import multi_hot
-from capsjax.data.preprocess import middle
-from capsjax.errors import CapsjaxError
+from capsjax.data.examples import Arrays, Examples, Field, Stored, pieces_of
+from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 
 Rng = np.random.Generator
-ATTEMPTS = 100  # at a distortion that fits the canvas
+ATTEMPTS = 100  # at a distortion that fits the canvas, after which none is likely to
 
 
 @dataclass(frozen=True)
 class Scene:
-    side: int
+    """A way to make square scenes from `source`. Its other fields are keys of `config.scene`.
+
+    A subclass declares what it does by setting these class attributes:
+      source_task: the task whose labels it needs, if it cannot take any.
+      task: what changes in the stored form of the task.
+      crops: whether an image to predict on is cropped too, and not only resized.
+    """
+
+    source_task: ClassVar[str | None] = None
+    task: ClassVar[dict[str, Any]] = {}
+    crops: ClassVar[bool] = False
+
+    source: Stored = field(repr=False)
     classes: int
+    side: int
 
-    def check(self, height: int, width: int) -> None:
-        """Refuses source images of a size that it cannot use."""
-        if self.side < max(height, width):
+    def __post_init__(self) -> None:
+        height, width, channels = self.source.fields["images"].shape
+        size, side = f"{height}x{width}", f"{self.side}x{self.side}"
+        keys = setting("scene.side"), setting("data.image_size")
+        if self.crops and self.side > min(height, width):
             raise CapsjaxError(
-                f"Images of {height}x{width} do not fit a canvas of {self.side}x{self.side}. "
-                "Raise --config.scene.side, or lower --config.data.image_size."
+                f"Images of {size} are too small for a crop of {side}. "
+                f"Lower {keys[0]}, or raise {keys[1]}."
             )
+        if not self.crops and self.side < max(height, width):
+            raise CapsjaxError(
+                f"Images of {size} do not fit a canvas of {side}. "
+                f"Raise {keys[0]}, or lower {keys[1]}."
+            )
+        batch = 1000 * self.side**2 * channels  # a generous one
+        require_memory(batch, "A batch of such scenes", f"Lower {keys[0]}.")
 
-    def describe(self, source: str) -> str:
-        return f"{type(self).__name__.lower()} scenes from {source}"
-
-    def train(self, split: Split, rows: np.ndarray, rng: Rng) -> Examples:
-        """One scene for each of `rows`."""
+    def draw(self, rows: np.ndarray, rng: Rng) -> Examples:
+        """Draws one training scene for each of these rows of the source."""
         raise NotImplementedError
 
-    def validation(self, split: Split, rng: Rng) -> Examples:
-        return self.train(split, np.arange(len(split.labels)), rng)
+    def validation(self, rng: Rng) -> Examples:
+        return self.draw(np.arange(len(self.source.labels)), rng)
 
-    def test(self, split: Split, rng: Rng) -> Examples:
-        return self.validation(split, rng)
+    def test(self, rng: Rng) -> Examples:
+        return self.validation(rng)
 
-    def _canvases(self, images: np.ndarray) -> np.ndarray:
-        return np.zeros((len(images), self.side, self.side, images.shape[3]), np.uint8)
+    def other_tests(self, rng: Rng) -> dict[str, Examples]:
+        """Gives any other versions of the test images on which to score a run, by name."""
+        return {}
+
+    @classmethod
+    def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
+        """Tells whether a user's images need no scene, from their task and any unusual sizes."""
+        return True
+
+    def _canvases(self, count: int) -> np.ndarray:
+        images = self.source.fields["images"]
+        return np.zeros((count, self.side, self.side, images.shape[2]), images.dtype)
+
+    def _images(self, rows: np.ndarray) -> np.ndarray:
+        return self.source.take(rows)["images"]
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Scenes whose random numbers are fixed. `compose` makes the pictures of some of them."""
+
+    scene: Scene
+    labels: np.ndarray
+    compose: Callable[[np.ndarray], Arrays]
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        empty = self.take(np.zeros(0, int)).items()
+        return {name: Field(x.shape[1:], x.dtype, name != "labels") for name, x in empty}
+
+    def take(self, rows: np.ndarray) -> Arrays:
+        return {**self.compose(rows), "labels": self.labels[rows]}
+
+    def fingerprint(self) -> str:
+        return f"{self.scene} of {self.scene.source.fingerprint()}"
 
 
 class Overlap(Scene):
-    """MultiMNIST: each image and one of another class, each anywhere on the canvas, added."""
+    """MultiMNIST: each image and one of another class, each anywhere on the canvas, added.
 
-    def train(self, split: Split, rows: np.ndarray, rng: Rng) -> Overlaid:
-        labels, partners = split.labels, rows.copy()
-        if len(rows) and (labels == labels[0]).all():
+    The field "objects" holds the two apart, in order of class.
+    """
+
+    source_task = "classification"
+    task: ClassVar[dict[str, Any]] = {"name": "multi_label", "label_counts": (2, 2)}
+
+    def draw(self, rows: np.ndarray, rng: Rng) -> Examples:
+        labels, partners = self.source.labels, rows.copy()
+        if len(rows) and self._has_one_class:
             raise CapsjaxError("A split has one class, so nothing to overlap it with. Add images.")
         while (same := labels[partners] == labels[rows]).any():
             partners[same] = rng.integers(len(labels), size=same.sum())
         pairs = np.where(labels[rows] < labels[partners], [rows, partners], [partners, rows])
-        layers = np.stack([self._placed(split.images[each], rng) for each in pairs], 1)
-        images = layers.sum(1, np.uint16).clip(max=255).astype(np.uint8)
-        first, second = (multi_hot(labels[each], self.classes) for each in pairs)
-        return Overlaid(images, first | second, layers)
+        room = self.side - np.array(self.source.fields["images"].shape[:2]) + 1
+        corners = rng.integers(room, size=(2, len(rows), 2))
 
-    def _placed(self, images: np.ndarray, rng: Rng) -> np.ndarray:
-        canvases = self._canvases(images)
-        for canvas, image in zip(canvases, images, strict=True):
-            _paste_anywhere(canvas, image, rng)
-        return canvases
+        def compose(chosen: np.ndarray) -> Arrays:
+            first, second = (
+                _paste(self._canvases(len(chosen)), self._images(each[chosen]), at[chosen])
+                for each, at in zip(pairs, corners, strict=True)
+            )
+            white = 255 if first.dtype == np.uint8 else np.inf
+            images = first + np.minimum(second, white - first)
+            return {"images": images, "objects": np.stack([first, second], 1)}
+
+        return Drawn(self, (labels[pairs][..., None] == np.arange(self.classes)).any(0), compose)
+
+    @cached_property
+    def _has_one_class(self) -> bool:
+        return len(np.unique(self.source.labels)) == 1
+
+    @classmethod
+    def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
+        return task != cls.source_task
 
 
 @dataclass(frozen=True)
@@ -82,25 +151,46 @@ class Affine(Scene):
     shear: float = 0.2
     zoom: float = 0.2
 
-    def train(self, split: Split, rows: np.ndarray, rng: Rng) -> Split:
-        images = split.images[rows]
-        canvases = self._canvases(images)
-        for canvas, image in zip(canvases, images, strict=True):
-            _paste_anywhere(canvas, _ink(image), rng)
-        return Split(canvases, split.labels[rows])
+    def draw(self, rows: np.ndarray, rng: Rng) -> Examples:
+        boxes = self._boxes[rows]
+        corners = rng.integers(self.side - (boxes[:, 1::2] - boxes[:, ::2]) + 1)
 
-    def test(self, split: Split, rng: Rng) -> Split:
-        canvases = self._canvases(split.images)
-        for canvas, image in zip(canvases, split.images, strict=True):
-            _paste_anywhere(canvas, self._distorted(_ink(image), rng), rng)
-        return Split(canvases, split.labels)
+        def compose(chosen: np.ndarray) -> Arrays:
+            pairs = zip(self._images(rows[chosen]), boxes[chosen].tolist(), strict=True)
+            inks = [x[top:bottom, left:right] for x, (top, bottom, left, right) in pairs]
+            return {"images": _paste(self._canvases(len(chosen)), inks, corners[chosen])}
+
+        return Drawn(self, self.source.labels[rows], compose)
+
+    def test(self, rng: Rng) -> Examples:
+        """Whether a distortion fits depends on the image, so these scenes are made at once."""
+        count = len(self.source.labels)
+        require_memory(count * self._canvases(1).nbytes, "The test scenes", "Use fewer images.")
+        canvases = self._canvases(count)
+        images = (image for piece in pieces_of(self.source) for image in piece["images"])
+        for canvas, image in zip(canvases, images, strict=True):
+            ink = self._distorted(_ink(image), rng)
+            _paste(canvas[None], [ink], rng.integers(self.side - np.array([ink.shape[:2]]) + 1))
+        return Stored.of(canvases, self.source.labels)
+
+    def other_tests(self, rng: Rng) -> dict[str, Examples]:
+        return {"undistorted": self.validation(rng)}
+
+    @classmethod
+    def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
+        return sizes == {(side, side)}
 
     def draw_matrix(self, rng: Rng) -> np.ndarray:
-        """Scales, then shears, then rotates a point (row, column)."""
+        """Gives a matrix that scales, then shears, then rotates a point (row, column)."""
         angle = np.deg2rad(rng.uniform(-self.rotate, self.rotate))
         shears, zooms = rng.uniform(-1, 1, (2, 2)) * [[self.shear], [self.zoom]]
         rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         return rotation @ np.array([[1, shears[0]], [shears[1], 1]]) @ np.diag(1 + zooms)
+
+    @cached_property
+    def _boxes(self) -> np.ndarray:
+        boxes = [_ink_boxes(piece["images"]) for piece in pieces_of(self.source)]
+        return np.concatenate([np.zeros((0, 4), int), *boxes])
 
     def _distorted(self, image: np.ndarray, rng: Rng) -> np.ndarray:
         for _ in range(ATTEMPTS):
@@ -109,73 +199,62 @@ class Affine(Scene):
                 return result
         raise CapsjaxError(
             f"Distorted images do not fit a canvas of {self.side}x{self.side}. "
-            "Raise --config.scene.side."
+            f"Raise {setting('scene.side')}."
         )
 
 
 class Crop(Scene):
     """A square from anywhere in a training image, and from the middle of any other."""
 
-    def check(self, height: int, width: int) -> None:
-        if self.side > min(height, width):
-            raise CapsjaxError(
-                f"Images of {height}x{width} are too small for a crop of {self.side}x{self.side}. "
-                "Lower --config.scene.side, or raise --config.data.image_size."
-            )
+    crops = True
 
-    def train(self, split: Split, rows: np.ndarray, rng: Rng) -> Split:
-        square = self.side, self.side
-        crops = np.lib.stride_tricks.sliding_window_view(split.images, square, (1, 2))
-        tops, lefts = rng.integers(crops.shape[1:3], size=(len(rows), 2)).T
-        return Split(np.moveaxis(crops[rows, tops, lefts], 1, 3), split.labels[rows])
+    def draw(self, rows: np.ndarray, rng: Rng) -> Examples:
+        return self._cut(rows, rng.integers(self._spare + 1, size=(len(rows), 2)))
 
-    def validation(self, split: Split, rng: Rng) -> Split:
-        return Split(middle(split.images, self.side, self.side), split.labels)
+    def validation(self, rng: Rng) -> Examples:
+        count = len(self.source.labels)
+        return self._cut(np.arange(count), np.tile(self._spare // 2, (count, 1)))
+
+    @property
+    def _spare(self) -> np.ndarray:
+        return np.array(self.source.fields["images"].shape[:2]) - self.side
+
+    def _cut(self, rows: np.ndarray, corners: np.ndarray) -> Examples:
+        def compose(chosen: np.ndarray) -> Arrays:
+            crops, images = self._canvases(len(chosen)), self._images(rows[chosen])
+            for index, (top, left) in enumerate(corners[chosen].tolist()):
+                crops[index] = images[index, top : top + self.side, left : left + self.side]
+            return {"images": crops}
+
+        return Drawn(self, self.source.labels[rows], compose)
 
 
 SCENES: dict[str, type[Scene]] = {"overlap": Overlap, "affine": Affine, "crop": Crop}
 
 
-def stage(data: Dataset, scene: Scene, split_seed: int) -> Dataset:
-    """`data` with its held-out splits as scenes. Its training images stay as they are."""
-    assert isinstance(data.validation, Split) and isinstance(data.test, Split)
-    scene.check(*data.preprocessing.shape[:2])
-    if isinstance(scene, Overlap) and data.train.labels.ndim > 1:
-        raise CapsjaxError("Only images of one class each can overlap. Unset scene.name.")
-    pixels = (len(data.validation.labels) + len(data.test.labels)) * scene.side**2
-    require_memory(6 * pixels * data.preprocessing.channels, "The scenes", "Lower scene.side.")
-    uncropped = data.preprocessing.shape[:2] if isinstance(scene, Crop) else None
-    to = dataclasses.replace(data.preprocessing, height=scene.side, width=scene.side)
-    staged = dataclasses.replace(
-        data,
-        description=scene.describe(data.description),
-        preprocessing=dataclasses.replace(to, uncropped=uncropped),
-        validation=scene.validation(data.validation, np.random.default_rng((split_seed, 3))),
-        test=test_scenes(scene, data.test, split_seed),
-        scene=scene,
-    )
-    if isinstance(scene, Affine):
-        staged.undistorted = scene.validation(data.test, np.random.default_rng((split_seed, 5)))
-    return staged
+def _paste(canvases: np.ndarray, images: Any, corners: np.ndarray) -> np.ndarray:
+    for canvas, image, (top, left) in zip(canvases, images, corners.tolist(), strict=True):
+        canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return canvases
 
 
-def test_scenes(scene: Scene, split: Split, split_seed: int) -> Examples:
-    return scene.test(split, np.random.default_rng((split_seed, 4)))
-
-
-def _paste_anywhere(canvas: np.ndarray, image: np.ndarray, rng: Rng) -> None:
-    top, left = (rng.integers(canvas.shape[axis] - image.shape[axis] + 1) for axis in (0, 1))
-    canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+def _ink_boxes(images: np.ndarray) -> np.ndarray:
+    """Finds the least box around each image's pixels above 0: (top, bottom, left, right)."""
+    edges = []
+    for inked in map(np.asarray, (images.any((2, 3)), images.any((1, 3)))):
+        edges += [inked.argmax(1), inked.shape[1] - inked[:, ::-1].argmax(1)]
+    return np.stack(edges, 1)
 
 
 def _ink(image: np.ndarray) -> np.ndarray:
-    """The least box that holds every pixel above 0."""
-    rows, columns = (np.flatnonzero(image.any(axes)) for axes in ((1, 2), (0, 2)))
-    return image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else image
+    top, bottom, left, right = _ink_boxes(image[None])[0]
+    return image[top:bottom, left:right]
 
 
 def _transformed(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Bilinear, in a frame large enough to lose nothing."""
+    """Resamples an image bilinearly, in a frame large enough to lose nothing."""
+    from scipy import ndimage  # late, since few runs need it and it is slow to load
+
     size = np.array(image.shape[:2])
     shape = np.ceil(abs(matrix) @ (size + 1)).astype(int)
     shape += (shape - size) % 2  # so that the middles are whole pixels apart

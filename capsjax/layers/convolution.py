@@ -40,17 +40,17 @@ class Convolution(nn.Module):
     bias_init: Initializer = nn.initializers.zeros
 
     def __call__(self, x: Array | Deferred) -> Array:
-        stem = None
+        below = None
         if isinstance(x, Deferred):
-            stem, x = (x.kernel, x.bias, x.stride), x.images
+            below, x = (x.kernel, x.bias, x.stride), x.images
         if x.ndim != 4:
             raise CapsjaxError(
                 f"The input has shape {x.shape}. Pass (batch, height, width, channels)."
             )
         check_window(x.shape[1:3], self.kernel_size, self.padding)
-        kernel, bias = self.weights(x.shape[-1] if stem is None else stem[1].size)
+        kernel, bias = self.weights(x.shape[-1] if below is None else below[1].size)
         fast, plain = (
-            partial(path, stride=self.stride, padding=self.padding.upper(), stem=stem)
+            partial(path, stride=self.stride, padding=self.padding.upper(), below=below)
             for path in (convolve_fast, convolve_plain)
         )
         y = choose(self.fast, fast, plain, x.astype(self.dtype), kernel)

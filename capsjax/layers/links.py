@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -86,6 +86,13 @@ def vote_init(gain: float) -> Initializer:
     return init
 
 
+class Routed(NamedTuple):
+    """A rule's result. The couplings are (iterations, ..., children, parents)."""
+
+    parents: Capsules
+    couplings: Array | None = None
+
+
 class RoutingRule(nn.Module):
     """Turns `Links` into parents. Subclass it, and name it with `capsjax.register_routing`.
 
@@ -93,24 +100,38 @@ class RoutingRule(nn.Module):
     [0, 1]. The last layer's activations are the class scores. To let users inspect the couplings,
     return the pair (capsules, couplings), the latter as (iterations, ..., children, parents).
 
-    A rule may have parameters and submodules. If it declares a field `num_iterations`, `leaky`,
-    `stop_gradient` or `param_dtype`, the layer passes its own value.
+    A rule may have parameters and submodules. Its fields are its options, which
+    `model.routing_options` sets. A rule iterates if it has the field `num_iterations`.
 
-    Attributes:
+    A subclass declares what it does by setting these class attributes:
       loss: what suits the activations: "margin", "spread" or "cross_entropy".
+      averages: whether a parent is a mean of votes, and not a sum.
+      scores_sum_to_one: whether the parents compete, so that only one can be active.
+      equal_couplings: whether every child always divides itself equally.
+      own_scope: whether its parameters go under "rule", or else beside the layer's weights.
     """
 
     loss: ClassVar[str] = "margin"
+    averages: ClassVar[bool] = False
+    scores_sum_to_one: ClassVar[bool] = False
+    equal_couplings: ClassVar[bool] = False
+    own_scope: ClassVar[bool] = True
 
-    @staticmethod
-    def kernel_init(gain: float) -> Initializer:
-        """For W. This one suits a rule that sums its votes."""
+    @property
+    def iterates(self) -> bool:
+        return hasattr(self, "num_iterations")
+
+    @classmethod
+    def kernel_init(cls, gain: float) -> Initializer:
+        """Chooses W's first values. Where votes are averaged, each starts as long as its child."""
+        if cls.averages:
+            return nn.initializers.variance_scaling(1, "fan_out", "normal", batch_axis=(0, 1))
         return vote_init(gain)
 
     @staticmethod
     def prepare(poses: Array) -> Array:
-        """The children's poses as they enter `Links`."""
+        """Gives the children's poses as they are to enter `Links`."""
         return poses
 
-    def __call__(self, links: Links) -> Capsules | tuple[Capsules, Array]:
+    def __call__(self, links: Links) -> Capsules | tuple[Capsules, Array | None]:
         raise NotImplementedError("A routing rule must define __call__(self, links).")

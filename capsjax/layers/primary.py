@@ -38,16 +38,16 @@ class PrimaryCapsules(nn.Module):
     @nn.compact
     def __call__(self, features: Array | Deferred) -> Capsules:
         convolution = Convolution(
-            self.num_types * self.dim,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.scale,
-            self.fast,
-            self.dtype,
-            self.param_dtype,
-            self.kernel_init,
-            self.bias_init,
+            features=self.num_types * self.dim,
+            kernel_size=self.kernel_size,
+            stride=self.stride,
+            padding=self.padding,
+            scale=self.scale,
+            fast=self.fast,
+            dtype=self.dtype,
+            param_dtype=self.param_dtype,
+            kernel_init=self.kernel_init,
+            bias_init=self.bias_init,
         )
         nn.share_scope(self, convolution)
         s = convolution(features)

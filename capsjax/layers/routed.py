@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,16 +11,15 @@ from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers.links import Links, RoutingRule
-from capsjax.layers.rules import ROUTING_RULES, Squashing
+from capsjax.layers.rules import ROUTING_RULES
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.votes import check_iterations
+from capsjax.registry import options_of
 
+Routing = str | type[RoutingRule] | RoutingRule
+# A layer takes these as shorthand for the rule's options of the same names.
 SWITCHES = ("leaky", "stop_gradient", "use_bias")
-OPTIONS = (*SWITCHES, "num_iterations", "param_dtype", "bias_init")
-
-
-def fields_of(cls: type) -> set[str]:
-    return {field.name for field in dataclasses.fields(cls)}
+SHORTHAND = (*SWITCHES, "num_iterations", "param_dtype", "bias_init")
 
 
 def as_capsules(children: Capsules | Array) -> Capsules:
@@ -33,7 +33,8 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     """The keyword arguments of `DenseCapsules` and `ConvCapsules`.
 
     Attributes:
-      routing: a rule's name, or its class.
+      routing: a rule's name, its class, or an instance with its options set. Each layer makes
+        its own copy, so layers that are given one instance share no parameters.
       num_iterations: for a rule that iterates.
       leaky, stop_gradient: as in `capsjax.routing`, for dynamic routing.
       use_bias: learns a bias for each parent, for dynamic and uniform routing.
@@ -43,7 +44,7 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
       kernel_init: for W, in place of the rule's choice.
     """
 
-    routing: str | type[RoutingRule] = "dynamic"
+    routing: Routing = "dynamic"
     num_iterations: int = 3
     leaky: bool = False
     stop_gradient: bool = False
@@ -69,8 +70,9 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     def _route(
         self, children: Capsules | Array, inspect: bool
     ) -> tuple[Capsules, Links, Array | None]:
-        check_iterations(self.num_iterations)
-        links, rule = self._links(as_capsules(children)), self._rule()
+        links, rule = self._links(as_capsules(children)), self.make_rule().copy(name="rule")
+        if not rule.own_scope:
+            nn.share_scope(self, rule)
         poses = rule.prepare(links.poses)
         links = dataclasses.replace(links, poses=poses, inspect=inspect, fast=self.fast)
         result = rule(links)
@@ -79,8 +81,8 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
         shape = (*links.poses.shape[:-2], *links.shape[1:])
         if not isinstance(parents, Capsules) or [x.shape for x in parents] != [shape, shape[:-1]]:
             raise CapsjaxError(
-                f"The routing rule {self.routing} must return capsjax.Capsules(poses, activations),"
-                f" here of shapes {shape} and {shape[:-1]}."
+                f"The routing rule {type(rule).__name__} must return capsjax.Capsules(poses, "
+                f"activations), here of shapes {shape} and {shape[:-1]}."
             )
         return parents, links, couplings
 
@@ -89,16 +91,25 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
         raise NotImplementedError
 
     @nn.nowrap
-    def _rule(self) -> RoutingRule:
-        cls = ROUTING_RULES.find(self.routing)
+    def make_rule(self) -> RoutingRule:
+        """Gives the rule, unbound, with whichever of its options this layer has changed."""
+        given, usual = self.routing, options_of(RoutedLayer)
+        cls = type(given) if isinstance(given, RoutingRule) else ROUTING_RULES.find(given)
+        own: dict[str, Any] = options_of(cls)
         for name in SWITCHES:
-            if getattr(self, name) and name not in fields_of(cls):
-                raise CapsjaxError(f"{name} has no effect on {self.routing} routing. Leave it out.")
-        options = {name: getattr(self, name) for name in OPTIONS if name in fields_of(cls)}
-        rule = cls(**options, name="rule")
-        if isinstance(rule, Squashing):  # checkpoints keep the routing bias beside the weights
-            nn.share_scope(self, rule)
-        return rule
+            if getattr(self, name) and name not in own:
+                raise CapsjaxError(
+                    f"{name} has no effect on {ROUTING_RULES.name_of(cls)} routing. Leave it out."
+                )
+        if isinstance(given, RoutingRule):
+            own = {name: getattr(given, name) for name in own}
+        elif "num_iterations" in own:
+            own["num_iterations"] = self.num_iterations
+        for name in own.keys() & SHORTHAND:
+            if getattr(self, name) != usual[name] or own[name] is dataclasses.MISSING:
+                own[name] = getattr(self, name)
+        check_iterations(own.get("num_iterations", self.num_iterations))
+        return cls(**{k: x for k, x in own.items() if x is not dataclasses.MISSING}, parent=None)
 
     @nn.nowrap
     def _weights(self, children: int, parents: int, k: int, dim: int, gain: float) -> Array:
@@ -109,6 +120,6 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
                     "Give children and parents the same square size, such as 16."
                 )
             k = dim = math.isqrt(dim)
-        init = self.kernel_init or ROUTING_RULES.find(self.routing).kernel_init(gain * self.gain)
+        init = self.kernel_init or self.make_rule().kernel_init(gain * self.gain)
         weights = self.param("weights", init, (children, parents, k, dim), self.param_dtype)
         return weights.astype(self.dtype)

@@ -1,1 +1,28 @@
-"""Networks built from the layers, and the losses that they train with."""
+"""Networks built from the layers."""
+
+import flax.linen as nn
+
+from capsjax.registry import Registry
+
+NETWORKS = Registry(
+    "network",
+    nn.Module,
+    capsnet="capsjax.models.capsnet:CapsNet",
+    matrix="capsjax.models.matrix:MatrixCapsNet",
+    efficient="capsjax.models.efficient:EfficientCapsNet",
+    deep="capsjax.models.deep:DeepCapsNet",
+    cnn="capsjax.models.cnn:CNN",
+    linear="capsjax.models.deep:DeepLinear",
+)
+
+
+def register_model(name: str, cls: type[nn.Module]) -> None:
+    """Lets `model.name` refer to a Flax module of your own as `name`.
+
+    It is built as `cls(num_classes, **config.model.options)`, is called as
+    `(images, labels=None, *, train=False)` with floats in [0, 1], and returns `capsjax.Output`.
+
+    It trains under `model.loss`. If that is unset, it trains under the cross-entropy when it gives
+    logits, under its rule's loss when it has routed layers, and otherwise under the margin loss.
+    """
+    NETWORKS.add(name, cls)

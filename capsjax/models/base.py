@@ -9,14 +9,19 @@ from flax.typing import Dtype
 from jax import Array
 
 from capsjax.errors import CapsjaxError
-from capsjax.layers import Decoder, DenseCapsules, RoutingRule
+from capsjax.layers import Decoder, DenseCapsules
 from capsjax.layers.convolution import Convolution
+from capsjax.layers.routed import Routing
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length, widen
 
+# Each of these fields of a network, and of `config.model`, is short for an option of the rule.
+RULE_SHORTHAND = {name: name for name in ("num_iterations", "leaky", "stop_gradient")}
+RULE_SHORTHAND["routing_bias"] = "use_bias"
+
 
 def smallest_side(padding: str, *windows: tuple[int, int]) -> int:
-    """The least side from which these (kernel, stride) windows leave one position."""
+    """Finds the least side from which these (kernel, stride) windows leave one position."""
     side = 1
     for kernel, stride in reversed(windows):
         side = (side - 1) * stride + kernel
@@ -24,13 +29,15 @@ def smallest_side(padding: str, *windows: tuple[int, int]) -> int:
 
 
 class ImageModel(nn.Module):
-    """Attributes:
-    num_classes: how many scores.
-    stem_channels: for large images, one 3x3 stride-2 convolution each, ahead of all else.
-    fast: True for the fast path, False for the plain one, None for fast on a CPU only.
-      Both use the same parameters. Only the plain path has forward-mode derivatives.
-    dtype: of the computation. Squash and softmax stay in float32.
-    standardise: first gives each image a mean of 0 and a variance of 1.
+    """The options that every built-in network has.
+
+    Attributes:
+      num_classes: how many scores.
+      stem_channels: for large images, one 3x3 stride-2 convolution each, ahead of all else.
+      fast: True for the fast path, False for the plain one, None for fast on a CPU only.
+        Both use the same parameters. Only the plain path has forward-mode derivatives.
+      dtype: of the computation. Squash and softmax stay in float32.
+      standardise: first gives each image a mean of 0 and a variance of 1.
     """
 
     num_classes: int = 10
@@ -46,7 +53,7 @@ class ImageModel(nn.Module):
 
     @nn.nowrap
     def _stem(self, images: Array, smallest: int = 1) -> Array:
-        """`smallest` is the least side that the layers after the stem can take."""
+        """Checks and shrinks the images. `smallest` is the least side that later layers take."""
         if images.ndim != 4:
             raise CapsjaxError(
                 f"Images have shape {images.shape}. Pass (batch, height, width, channels)."
@@ -71,7 +78,7 @@ class ImageModel(nn.Module):
     def _convolution(
         self, name: str, features: int, size: int, stride: int, padding: str
     ) -> Convolution:
-        """For a ReLU to follow."""
+        """Makes a convolution whose first weights suit a ReLU after it."""
         init = nn.initializers.he_normal()
         return Convolution(
             features, size, stride, padding, kernel_init=init, name=name, **self._shared
@@ -97,6 +104,10 @@ class OrdinaryModel(ImageModel):
 
     sigmoid: bool = field(default=False, kw_only=True)
 
+    @property
+    def scores_sum_to_one(self) -> bool:
+        return not self.sigmoid
+
     @nn.nowrap
     def _dense(self, name: str, features: int) -> nn.Dense:
         return nn.Dense(features, dtype=self.dtype, param_dtype=self.param_dtype, name=name)
@@ -104,21 +115,23 @@ class OrdinaryModel(ImageModel):
     @nn.nowrap
     def _output(self, features: Array) -> Output:
         logits = widen(self._dense("classes", self.num_classes)(features))
-        return Output(nn.sigmoid(logits) if self.sigmoid else nn.softmax(logits))
+        return Output(nn.sigmoid(logits) if self.sigmoid else nn.softmax(logits), logits=logits)
 
 
 class CapsuleModel(ImageModel):
-    """Attributes:
-    routing: a rule's name, or its class.
-    num_iterations, leaky, stop_gradient: as in `capsjax.routing`, for the rules that have them.
-    routing_bias: learns a bias for each parent, in dynamic or uniform routing.
-    padding: of the convolutions, "VALID" or "SAME".
-    class_dim: numbers in a class capsule.
-    decoder: whether to reconstruct the images.
-    decoder_widths, decoder_max_side: as in `Decoder`.
+    """A network that ends in routed class capsules, and a decoder if it is asked for.
+
+    Attributes:
+      routing: a rule's name, its class, or an instance.
+      num_iterations, leaky, stop_gradient: as in `capsjax.routing`, for the rules that have them.
+      routing_bias: learns a bias for each parent, in dynamic or uniform routing.
+      padding: of the convolutions, "VALID" or "SAME".
+      class_dim: numbers in a class capsule.
+      decoder: whether to reconstruct the images.
+      decoder_widths, decoder_max_side: as in `Decoder`.
     """
 
-    routing: str | type[RoutingRule] = "dynamic"
+    routing: Routing = "dynamic"
     num_iterations: int = 3
     leaky: bool = False
     stop_gradient: bool = False
@@ -131,14 +144,13 @@ class CapsuleModel(ImageModel):
 
     @property
     def _routed(self) -> dict[str, Any]:
-        """The arguments of every routed layer."""
-        names = ("routing", "num_iterations", "leaky", "stop_gradient")
-        options = {name: getattr(self, name) for name in names}
-        return {**options, "use_bias": self.routing_bias, **self._shared}
+        """These are the arguments of every routed layer."""
+        options = {field: getattr(self, key) for key, field in RULE_SHORTHAND.items()}
+        return {"routing": self.routing, **options, **self._shared}
 
     @nn.nowrap
     def class_layer(self, **options: Any) -> DenseCapsules:
-        """The last routed layer. Its variables are those under "classes"."""
+        """Makes the last routed layer. Its variables are those under "classes"."""
         # A last layer starts quiet. W must not grow with the classes, or Adam cannot move it.
         gain = 1.8 / self.num_classes**0.5
         return DenseCapsules(
@@ -147,7 +159,7 @@ class CapsuleModel(ImageModel):
 
     @nn.nowrap
     def decoder_layer(self, image_shape: tuple[int, ...], **options: Any) -> Decoder:
-        """Its variables are those under "decoder"."""
+        """Makes the decoder. Its variables are those under "decoder"."""
         sizes = image_shape, self.decoder_widths, self.decoder_max_side
         return Decoder(*sizes, self.dtype, self.param_dtype, name="decoder", **options)
 
@@ -161,6 +173,7 @@ class CapsuleModel(ImageModel):
         internals: bool,
         **decoder_options: Any,
     ) -> Output:
+        """Routes the children to the classes, and redraws the images from those."""
         (poses, scores), *inner = layer.inspect(children) if internals else (layer(children),)
         reconstructions = None
         if self.decoder:

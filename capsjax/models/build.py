@@ -1,83 +1,116 @@
-"""From a resolved config to a model."""
+"""Builds the network that a config describes, and tells which of the config's keys it reads.
 
-import math
+A built-in network reads the keys of `config.model` that are named as its fields are. Any network
+reads `model.options`, which wins over those. A key that is None leaves the network its own default.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from capsjax.layers.routed import fields_of
+from capsjax.errors import CapsjaxError, listing, setting
 from capsjax.layers.rules import ROUTING_RULES
-from capsjax.models.base import ImageModel
-from capsjax.models.capsnet import BACKBONES, CapsNet
-from capsjax.models.cnn import CNN
-from capsjax.models.deep import DeepCapsNet, DeepLinear
-from capsjax.models.efficient import EfficientCapsNet
-from capsjax.models.matrix import MatrixCapsNet
-
-MODELS: dict[str, type[ImageModel]] = {
-    "capsnet": CapsNet,
-    "matrix": MatrixCapsNet,
-    "efficient": EfficientCapsNet,
-    "deep": DeepCapsNet,
-    "cnn": CNN,
-    "linear": DeepLinear,
-}
-# A key of config.model, and the field that a routing rule must have for it to matter.
-RULE_KEYS = {name: name for name in ("num_iterations", "leaky", "stop_gradient")}
-RULE_KEYS["routing_bias"] = "use_bias"
+from capsjax.models import NETWORKS
+from capsjax.models.base import RULE_SHORTHAND, CapsuleModel, OrdinaryModel
+from capsjax.models.capsnet import BACKBONES
+from capsjax.registry import options_of
 
 
 def build_model(config: ConfigDict, num_classes: int) -> nn.Module:
-    cls, idle = MODELS[config.model.name], idle_model_keys(config)
-    options = {key: x for key, x in config.model.items() if f"model.{key}" not in idle}
-    del options["name"], options["loss"]
-    options["dtype"] = jnp.dtype(options["dtype"])
-    if "decoder" in fields_of(cls):
-        options["decoder"] = config.loss.reconstruction_weight > 0
-    if "sigmoid" in fields_of(cls):
-        options["sigmoid"] = config.model.loss == "binary_cross_entropy"
+    cls, options = NETWORKS.find(config.model.name), {}
+    if config.model.name in NETWORKS.built_in:
+        idle = idle_model_keys(config)
+        options = {key: x for key, x in flat_options(config).items() if f"model.{key}" not in idle}
+        options["dtype"] = jnp.dtype(options.get("dtype", "float32"))
+        if issubclass(cls, OrdinaryModel):
+            options["sigmoid"] = config.model.loss == "binary_cross_entropy"
+        if issubclass(cls, CapsuleModel):
+            options["decoder"] = config.loss.reconstruction_weight != 0
+    options.update(_checked(config, "options"))
+    if rule_options := _checked(config, "routing_options"):
+        options.update(_rule_with(config, options, rule_options))
     return cls(num_classes, **options)
 
 
-def loss_name(config: ConfigDict) -> str:
-    """The config's choice, or else what suits the model's scores."""
-    if "routing" not in fields_of(MODELS[config.model.name]):
-        return config.model.loss or "cross_entropy"
-    return config.model.loss or ROUTING_RULES.find(config.model.routing).loss
+def flat_options(config: ConfigDict) -> dict[str, Any]:
+    """Gives each key of `config.model` that is a field of the network, with its value in effect."""
+    if config.model.name not in NETWORKS.built_in:
+        return {}
+    own = (owned_options(config, "options") | {"dtype": "float32"}).items()  # as JSON spells it
+    return {
+        k: x if config.model[k] is None else config.model[k] for k, x in own if k in config.model
+    }
+
+
+def rule_name(config: ConfigDict) -> str | None:
+    """Names the rule that the config chooses, or gives None if the network takes none from it."""
+    name = flat_options(config).get("routing")
+    return name and config.model.options.get("routing", name)
+
+
+def owned_options(config: ConfigDict, group: str) -> dict[str, Any]:
+    """Gives all that `model.options` or `model.routing_options` may set, with the defaults."""
+    if group == "options":  # the first field is the number of classes
+        return dict(list(options_of(NETWORKS.find(config.model.name)).items())[1:])
+    return options_of(ROUTING_RULES.find(name)) if (name := rule_name(config)) else {}
 
 
 def idle_model_keys(config: ConfigDict) -> dict[str, str]:
-    """Each config key that the chosen model does not read, and why."""
-    model = config.model
-    fields = fields_of(MODELS[model.name]) | {"name", "loss"}
-    idle = {f"model.{key}": f"on model {model.name}" for key in model if key not in fields}
-    if "decoder" not in fields:
-        idle["loss.reconstruction_weight"] = f"on model {model.name}"
-    if "routing" in fields:
-        has = fields_of(ROUTING_RULES.find(model.routing))
-        for key in (key for key, field in RULE_KEYS.items() if field not in has):
-            idle[f"model.{key}"] = f"on {model.routing} routing"
-    if "backbone" in fields and model.backbone is not None:
+    """Gives each config key that the chosen network does not read, and the reason."""
+    model, read = config.model, flat_options(config)
+    unread = model.keys() - read.keys() - {"name", "loss", "options", "routing_options"}
+    reason = f"on model {model.name}"
+    if model.name not in NETWORKS.built_in:
+        reason += ", whose fields are under model.options"
+    elif "routing" not in read:
+        unread.add("loss.reconstruction_weight")
+    idle = {key if "." in key else f"model.{key}": reason for key in unread}
+    idle.update({f"model.{key}": f"when model.options.{key} is set" for key in model.options})
+    if name := rule_name(config):
+        for key, field in RULE_SHORTHAND.items():
+            if field not in owned_options(config, "routing_options"):
+                idle[f"model.{key}"] = f"on {name} routing"
+            elif field in model.routing_options:
+                idle[f"model.{key}"] = f"when model.routing_options.{field} is set"
+    if read.get("backbone"):
         BACKBONES.find(model.backbone)
         for key in ("conv_channels", "conv_kernel", "conv_stride"):
             idle[f"model.{key}"] = "when model.backbone is set"
     return idle
 
 
-def work_per_example(model: nn.Module, image_shape: tuple[int, ...]) -> float:
-    """A rough cost of training on one image, in multiply-adds of a convolution."""
-    key, images = jax.random.key(0), jnp.zeros((1, *image_shape))
-    if not (isinstance(model, CapsNet) and model.routing == "dynamic" and model.backbone is None):
-        # XLA's count for the plain forward pass. Votes cost far more than their arithmetic.
-        variables = jax.eval_shape(model.init, key, images)
-        lowered = jax.jit(model.clone(fast=False).apply).trace(variables, images)
-        cost = lowered.lower(lowering_platforms=("cpu",)).cost_analysis()
-        return cost["flops"] + 3 * cost["bytes accessed"]
-    output, variables = jax.eval_shape(lambda: model.init_with_output(key, images, internals=True))
-    params = variables["params"]
-    sizes = {name: sum(x.size for x in jax.tree.leaves(layer)) for name, layer in params.items()}
-    positions = math.prod(output.primary.poses.shape[1:3])
-    convolutions = positions * (sizes["primary"] + 8 * sizes["conv1"])
-    return convolutions + 35 * sizes["classes"] + 4 * sum(sizes.values())
+def _checked(config: ConfigDict, group: str) -> dict[str, Any]:
+    """Refuses an option that its owner lacks, and the lack of one that has no default."""
+    given, known = config.model[group].to_dict(), owned_options(config, group)
+    owner = f"{rule_name(config)} routing" if group != "options" else f"model {config.model.name}"
+    if given and group != "options" and not rule_name(config):
+        raise CapsjaxError(
+            f"config.model.routing_options has no effect on model {config.model.name}, which takes "
+            "no rule from the config. Leave it out."
+        )
+    if unknown := given.keys() - known.keys():
+        choices = f"Choose from {listing(known, 40)}." if known else "It has no options."
+        raise CapsjaxError(f"There is no option {min(unknown)} in {owner}. {choices}")
+    for key in (
+        known.keys() - given.keys() - set(RULE_SHORTHAND.values() if group != "options" else ())
+    ):
+        if known[key] is dataclasses.MISSING:
+            raise CapsjaxError(
+                f"{key} has no default in {owner}. Set {setting(f'model.{group}.{key}')}."
+            )
+    return given
+
+
+def _rule_with(
+    config: ConfigDict, options: Mapping[str, Any], own: dict[str, Any]
+) -> dict[str, Any]:
+    """Gives the network's arguments for a rule with options of its `own`, shorthand included."""
+    cls = ROUTING_RULES.find(rule_name(config) or "")
+    short = {field: options[key] for key, field in RULE_SHORTHAND.items() if options.get(key)}
+    rule = cls(**{key: x for key, x in short.items() if key in options_of(cls)} | own)
+    agreeing = {key: getattr(rule, x) for key, x in RULE_SHORTHAND.items() if x in options_of(cls)}
+    return {"routing": rule, **agreeing}

@@ -6,13 +6,14 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
+from capsjax.errors import CapsjaxError
 from capsjax.layers import PrimaryCapsules
 from capsjax.layers.convolution import Convolution, Deferred
 from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
 from capsjax.registry import Registry
 
-BACKBONES: Registry[nn.Module] = Registry("backbone", nn.Module, {})
+BACKBONES = Registry("backbone", nn.Module)
 
 
 def register_backbone(name: str, backbone: type[nn.Module]) -> None:
@@ -60,40 +61,46 @@ class CapsNet(CapsuleModel):
         `labels` choose the capsules to reconstruct from; without them it is the predicted class.
         `internals` adds the primary capsules, votes and couplings. `train` is for a backbone.
         """
+        features: Array | Deferred
+        if self.backbone is None:
+            first, second = (
+                (self.conv_kernel, self.conv_stride),
+                (self.primary_kernel, self.primary_stride),
+            )
+            options = self._shared | self._official(0.05)
+            conv1 = Convolution(self.conv_channels, *first, self.padding, name="conv1", **options)
+            x = self._stem(images, smallest_side(self.padding, first, second))
+            features = conv1.deferred_relu(x)  # stands for relu(conv1(x))
+        else:
+            features = self._backbone(self._stem(images), train)
         primary = PrimaryCapsules(
-            self.primary_types,
-            self.primary_dim,
-            self.primary_kernel,
-            self.primary_stride,
-            self.padding,
+            num_types=self.primary_types,
+            dim=self.primary_dim,
+            kernel_size=self.primary_kernel,
+            stride=self.primary_stride,
+            padding=self.padding,
             scale=1 / self.primary_types if self.official_init else 1.0,
             name="primary",
-            **self._shared,
-            **self._official(0.1),
-        )(self._features(images, train))
+            **self._shared | self._official(0.1),
+        )(features)
         classes = self.class_layer(**self._official(0.1))
         return self._output(classes, primary, images, labels, internals, **self._official(0.1))
 
     @nn.nowrap
-    def _features(self, images: Array, train: bool) -> Array | Deferred:
-        if self.backbone is not None:
-            cls = BACKBONES.find(self.backbone)
-            mode = {"train": train} if "train" in inspect.signature(cls.__call__).parameters else {}
-            return cls(name="backbone")(self._stem(images), **mode)
-        windows = (self.conv_kernel, self.conv_stride), (self.primary_kernel, self.primary_stride)
-        x = self._stem(images, smallest_side(self.padding, *windows))
-        return Convolution(
-            self.conv_channels,
-            self.conv_kernel,
-            self.conv_stride,
-            self.padding,
-            name="conv1",
-            **self._shared,
-            **self._official(0.05),
-        ).deferred_relu(x)
+    def _backbone(self, images: Array, train: bool) -> Array:
+        cls = BACKBONES.find(self.backbone or "")
+        mode = {"train": train} if "train" in inspect.signature(cls.__call__).parameters else {}
+        features = cls(name="backbone")(images, **mode)
+        if getattr(features, "ndim", None) != 4:
+            raise CapsjaxError(
+                f"The backbone {cls.__name__} must return one array, (batch, height, width, "
+                "channels). To make your own capsules, use capsjax.register_model."
+            )
+        return features
 
     @nn.nowrap
     def _official(self, stddev: float) -> dict[str, Any]:
+        """Gives the initialisers of the authors' code, if they are asked for."""
         if not self.official_init:
             return {}
         return {

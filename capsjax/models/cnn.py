@@ -33,7 +33,7 @@ class CNN(OrdinaryModel):
 
 
 def _max_pool(x: Array) -> Array:
-    """2x2, as a reshape, which spares the CPU the scatter in `nn.max_pool`'s gradient."""
+    """Pools 2x2 by a reshape, which spares the CPU the scatter in `nn.max_pool`'s gradient."""
     batch, height, width, channels = x.shape
     x = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), constant_values=-jnp.inf)
     return x.reshape(batch, x.shape[1] // 2, 2, x.shape[2] // 2, 2, channels).max((2, 4))

@@ -38,8 +38,10 @@ class Blocks(ImageModel):
 
 
 class DeepCapsNet(Blocks, CapsuleModel):
-    """Attributes:
-    primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps, which never pads.
+    """The blocks, and then the 2017 network's primary and class capsules.
+
+    Attributes:
+      primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps, which never pads.
     """
 
     primary_types: int = 32

@@ -8,7 +8,11 @@ from capsjax.ops.capsules import Capsules
 
 @struct.dataclass
 class Output:
-    """Prediction uses `scores`. A model leaves None in any field that it does not compute."""
+    """`Output(scores)` is enough: a network leaves None in any field that it does not compute.
+
+    Scores lie in [0, 1], and prediction uses them. If they are a softmax or sigmoid of `logits`,
+    give those too, and the cross-entropy losses keep their gradient however wrong the network is.
+    """
 
     scores: Array  # (batch, classes)
     capsules: Array | None = None  # (batch, classes, dim)
@@ -17,3 +21,4 @@ class Output:
     primary: Capsules | None = None  # the classes' children: (batch, rows, columns, types, dim)
     votes: Array | None = None  # (batch, children, classes, dim)
     couplings: Array | None = None  # (batch, iterations, children, classes)
+    logits: Array | None = None  # (batch, classes)

@@ -9,9 +9,11 @@ from jaxtyping import Float
 from capsjax.errors import CapsjaxError
 from capsjax.ops.capsules import widen
 
+_TINY = 1e-30  # keeps the logarithm of a score of 0 finite
+
 
 def presence(targets: ArrayLike, scores: Array) -> Array:
-    """Integer labels or multi-hot targets as zeros and ones in the shape of `scores`."""
+    """Spells integer labels or multi-hot targets as zeros and ones in the shape of `scores`."""
     targets = jnp.asarray(targets)
     if targets.shape == scores.shape:
         return targets.astype(scores.dtype)
@@ -33,8 +35,8 @@ def margin_loss(
 ) -> Float[Array, "*batch"]:
     """Asks for long capsules for the classes present and short ones for the rest.
 
-    Equation 4 of Sabour, Frosst and Hinton (2017), summed over classes:
-    T max(0, m⁺ - |v|)² + λ (1 - T) max(0, |v| - m⁻)².
+    Equation 4 of Sabour, Frosst and Hinton (2017), https://arxiv.org/abs/1710.09829, summed
+    over classes: T max(0, m⁺ - |v|)² + λ (1 - T) max(0, |v| - m⁻)².
 
     Args:
       lengths: the class capsules' lengths.
@@ -58,7 +60,8 @@ def spread_loss(
 ) -> Float[Array, "*batch"]:
     """Asks that the true class's activation exceed each of the others by `margin`.
 
-    From Hinton, Sabour and Frosst (2018): Σ over wrong classes k of max(0, m - (a_true - a_k))².
+    From Hinton, Sabour and Frosst (2018), https://openreview.net/forum?id=HJWLfGWRb:
+    Σ over wrong classes k of max(0, m - (a_true - a_k))².
     Raise the margin from 0.2 to 0.9 over a run, as `optax.linear_schedule(0.2, 0.9, steps)` does.
     Of multi-hot targets, the least active counts as the true class.
 
@@ -74,8 +77,8 @@ def spread_loss(
 def cross_entropy(
     scores: Float[Array, "*batch classes"], targets: ArrayLike
 ) -> Float[Array, "*batch"]:
-    """-ln of the true class's share of the `scores`, which are probabilities or lengths."""
-    scores = widen(scores) + 1e-30
+    """Gives -ln of the true class's share of the `scores`, which are activations or lengths."""
+    scores = widen(scores) + _TINY
     shares = jnp.log(scores) - jnp.log(jnp.sum(scores, -1, keepdims=True))
     return -jnp.sum(presence(targets, scores) * shares, -1)
 
@@ -85,12 +88,12 @@ def binary_cross_entropy(
 ) -> Float[Array, "*batch"]:
     """Each score is the probability of its class alone. The sum is over classes."""
     scores = widen(scores)
-    return -jnp.sum(jnp.log(jnp.where(presence(targets, scores), scores, 1 - scores) + 1e-30), -1)
+    return -jnp.sum(jnp.log(jnp.where(presence(targets, scores), scores, 1 - scores) + _TINY), -1)
 
 
 def reconstruction_loss(
-    reconstructions: Float[Array, "batch *pixels"], images: Float[Array, "batch *pixels"]
+    reconstructions: Float[ArrayLike, "batch *pixels"], images: Float[ArrayLike, "batch *pixels"]
 ) -> Float[Array, " batch"]:
-    """Squared error, summed (not averaged) over each image's pixels."""
+    """Sums, and does not average, the squared error over each image's pixels."""
     error = jnp.square(widen(reconstructions) - widen(images))
     return jnp.sum(error.reshape(error.shape[0], -1), axis=-1)

@@ -1,1 +1,1 @@
-"""Configs, steps, the training loop and the run folder."""
+"""Training: the steps and the loop, the devices that run them, and sweeps of many runs."""

@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from capsjax.data.dataset import Examples
-from capsjax.errors import CapsjaxError
+from capsjax.data.examples import Examples
+from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
-from capsjax.training.steps import Batch, State
+from capsjax.tasks.base import Batch
+from capsjax.training.steps import State
 
 
 def axis_name() -> str | None:
@@ -31,7 +32,7 @@ def check_batch_size(batch_size: int, accumulate_steps: int) -> None:
         among += [f"{accumulate_steps} accumulation steps"] if accumulate_steps > 1 else []
         raise CapsjaxError(
             f"A batch of {batch_size} does not divide among {' x '.join(among)}. "
-            f"Set --config.batch_size to {f'{below} or ' if below else ''}{below + parts}."
+            f"Set {setting('batch_size')} to {f'{below} or ' if below else ''}{below + parts}."
         )
 
 
@@ -56,15 +57,17 @@ def place(state: State) -> State:
     return parallel(lambda state, _: state)(state, np.zeros(jax.local_device_count(), np.int32))
 
 
-def local_batch(split: Examples, rows: np.ndarray | None = None) -> Batch:
-    """This process's share of the global batch `rows`, or all, with a device axis under pmap."""
-    rows = np.arange(len(split.labels)) if rows is None else rows
+def local_batch(examples: Examples, rows: np.ndarray | None = None) -> Batch:
+    """Reads this process's share of the global batch `rows`, with a device axis under pmap."""
+    rows = np.arange(len(examples.labels)) if rows is None else rows
     positions = np.arange(len(rows), dtype=np.int32)
     if axis_name():
         shares = positions.reshape(jax.process_count(), jax.local_device_count(), -1)
         positions = shares[jax.process_index()]
-    mine = rows[positions]
-    return {**{name: x[mine] for name, x in split._asdict().items()}, "positions": positions}
+    mine = examples.take(rows[positions.ravel()]).items()
+    return {"positions": positions} | {
+        k: x.reshape(*positions.shape, *x.shape[1:]) for k, x in mine
+    }
 
 
 def require_device_memory(needed: float, what: str, remedy: str) -> None:

@@ -1,4 +1,4 @@
-"""metrics.jsonl and TensorBoard's events."""
+"""Writes metrics.jsonl and TensorBoard's events."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from capsjax.training.folder import METRICS
+from capsjax.runs.folder import METRICS
 
 
 class Logs:
@@ -35,8 +35,8 @@ class Logs:
             self._event(step, summary=summary.scalar(tag, value))
 
     def reconstructions(self, step: int, images: np.ndarray, rebuilt: np.ndarray) -> None:
-        """One picture: the uint8 inputs in a row, and each one's reconstruction below it."""
-        rows = np.vstack([np.hstack(list(images / 255)), np.hstack(list(rebuilt))])
+        """Logs one picture: the inputs in a row, and each one's reconstruction below it."""
+        rows = np.vstack([np.hstack(list(images)), np.hstack(list(rebuilt))]).clip(0, 1)
         picture = rows if rows.shape[2] == 3 else rows.mean(2, keepdims=True).repeat(3, 2)
         self._event(step, summary=summary.image("reconstructions", picture, dataformats="HWC"))
 

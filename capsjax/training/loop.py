@@ -1,6 +1,7 @@
 """The training loop: step, validate, log, save."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -12,17 +13,16 @@ import numpy as np
 from flax import serialization
 from ml_collections import ConfigDict
 
-from capsjax.data.batches import Sampler
-from capsjax.data.dataset import Dataset, Examples
-from capsjax.data.labels import strata
-from capsjax.errors import Diverged, Stopped
+from capsjax.data.dataset import Dataset
+from capsjax.data.sampler import Sampler
+from capsjax.errors import Diverged, Stopped, argument, setting
+from capsjax.runs.folder import RunFolder
+from capsjax.tasks.base import Batch, Task, Values
 from capsjax.training.devices import local_batch
-from capsjax.training.evaluation import Evaluation
-from capsjax.training.folder import RunFolder
-from capsjax.training.logs import Logs
+from capsjax.training.evaluation import Evaluator
 from capsjax.training.processes import on_lead, say
 from capsjax.training.progress import Progress
-from capsjax.training.steps import Batch, State, Values
+from capsjax.training.steps import State
 
 SAVE_SECONDS = 45  # with a step and the save itself, under a minute
 
@@ -49,26 +49,27 @@ class Tally:
 class Loop:
     config: ConfigDict
     data: Dataset
+    task: Task
     folder: RunFolder
     train_step: Callable[[State, Batch], tuple[State, Values]]
-    evaluate: Callable[[State, Examples], Evaluation]
+    evaluator: Evaluator
     tally: Tally
     started: float  # by time.monotonic, less the seconds of earlier launches
-    logs: Logs  # only the lead has them
+    logs: Any  # `Logs`, which only the lead has
     validation: dict[str, float] = field(default_factory=dict)  # the latest
     step_seconds: list[float] = field(default_factory=list)  # of this launch
 
     def run(self, state: State) -> State:
-        config, labels = self.config, strata(self.data.train.labels)
-        sampler = Sampler(labels, config.batch_size, config.seed, config.data.balanced)
+        config, metric = self.config, self.task.headline
+        sampler = Sampler(self.data.strata, config.batch_size, config.seed, config.data.balanced)
 
         def batch_of(step: int) -> Batch:
-            return local_batch(self.data.batch(sampler.rows(step), config.seed, step))
+            return local_batch(self.data.draw(sampler.rows(step), config.seed, step))
 
         first = int(state.step)
         saved_at = time.monotonic()
         batch = batch_of(first)
-        progress = Progress(first, config.num_steps, config.batch_size)
+        progress = Progress(first, config.num_steps, config.batch_size, metric)
         with _noting_signals() as signals, closing(progress):
             for step in range(first + 1, config.num_steps + 1):
                 # Signals and clocks differ between processes. The step makes them agree.
@@ -82,7 +83,7 @@ class Loop:
                 if not np.isfinite(values["loss"]):
                     raise self._diverged("loss is", step)
                 self.tally.add(values)
-                progress.update(step, float(values["loss"]), float(values["accuracy"]))
+                progress.update(step, float(values["loss"]), float(values[metric.name]))
                 self._log(state, step)
 
                 every = config.checkpoint_every_steps
@@ -100,18 +101,16 @@ class Loop:
             return
         line = self.tally.take_means()
         if validate and len(self.data.validation.labels):
-            result = self.evaluate(state, self.data.validation)
-            self.validation = result.metrics
-            if not np.isfinite(result.metrics["loss"]):
+            self.validation = figures = self.evaluator.figures(state, self.data.validation)
+            if not np.isfinite(figures["loss"]):
                 raise self._diverged("validation loss is", step)
-            say(
-                f"step {step}/{config.num_steps}  validation loss {result.metrics['loss']:.4f}  "
-                f"accuracy {result.metrics['accuracy']:.2%}  "
-                f"balanced {result.metrics['balanced_accuracy']:.2%}"
-            )
-            line.update({f"validation_{name}": x for name, x in result.metrics.items()})
-            if (rebuilt := result.reconstructions) is not None:
-                on_lead(lambda: self.logs.reconstructions(step, result.images, rebuilt))
+            metric = self.task.headline
+            shown = [f"{k} {metric.show(x)}" for k, x in figures.items() if k.endswith(metric.name)]
+            text = "  ".join(shown).replace(f"_{metric.name}", "")
+            say(f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}")
+            line.update({f"validation_{name}": x for name, x in figures.items()})
+            if pictures := self.evaluator.pictures(state, self.data.validation):
+                on_lead(lambda: self.logs.reconstructions(step, *pictures))
         self.tally.seconds = line["seconds"] = time.monotonic() - self.started
         on_lead(lambda: self.logs.metrics(step, line))
 
@@ -126,9 +125,10 @@ class Loop:
     def _diverged(self, what: str, step: int) -> Diverged:
         saved = on_lead(self.folder.checkpoints.steps)
         kept = f"The last good checkpoint, step {saved[-1]}, is kept. " if saved else ""
+        elsewhere = f" and choose another {argument('workdir')}" if saved else ""
         return Diverged(
             f"The {what} not finite at step {step}. {kept}"
-            f"Lower --config.learning_rate{' and choose another --workdir' if saved else ''}."
+            f"Lower {setting('learning_rate')}{elsewhere}."
         )
 
 
@@ -139,7 +139,10 @@ def with_requests(batch: Batch, signals: list[int], overdue: bool) -> Batch:
 
 @contextmanager
 def _noting_signals() -> Iterator[list[int]]:
-    """Lists SIGINT and SIGTERM as they come. A second Ctrl-C stops at once."""
+    """Lists SIGINT and SIGTERM as they come. A second Ctrl-C stops at once.
+
+    Python gives signals to the main thread alone, so on another the list stays empty.
+    """
     signals: list[int] = []
 
     def note(number: int, frame: object) -> None:
@@ -147,7 +150,16 @@ def _noting_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         signals.append(number)
 
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = (
+        (signal.SIGINT, signal.SIGTERM)
+        if threading.current_thread() is threading.main_thread()
+        else ()
+    )
+    # An ignored signal stays ignored, and a handler from outside Python could not be put back.
+    heeded = [
+        number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)
+    ]
+    before = {number: signal.signal(number, note) for number in heeded}
     try:
         yield signals
     finally:

@@ -1,4 +1,4 @@
-"""Shows how training is going: a bar on a terminal, and plain lines elsewhere."""
+"""Shows how training is going: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import sys
 import time
@@ -6,15 +6,16 @@ from collections import deque
 
 from tqdm import tqdm
 
+from capsjax.tasks.base import Metric
 from capsjax.training.processes import is_lead, say
 
-LINE_SECONDS = 10
+LINE_SECONDS = 10  # between plain lines, so that a log file stays short
 
 
 class Progress:
-    def __init__(self, step: int, num_steps: int, batch_size: int) -> None:
-        self.num_steps, self.batch_size = num_steps, batch_size
-        self.recent: deque[tuple[float, float, float]] = deque(maxlen=20)
+    def __init__(self, step: int, num_steps: int, batch_size: int, metric: Metric) -> None:
+        self.num_steps, self.batch_size, self.metric = num_steps, batch_size, metric
+        self.recent: deque[tuple[float, float, float]] = deque(maxlen=20)  # a steady mean
         self.clock = time.monotonic()
         self.next_line = self.clock
         self.bar = tqdm(
@@ -23,17 +24,17 @@ class Progress:
             bar_format="{n}/{total} |{bar}| {desc}",
             file=sys.stdout,
             dynamic_ncols=True,
-            disable=None if is_lead() else True,
+            disable=(False if "ipykernel" in sys.modules else None) if is_lead() else True,
         )
 
-    def update(self, step: int, loss: float, accuracy: float) -> None:
+    def update(self, step: int, loss: float, figure: float) -> None:
         now = time.monotonic()
-        self.recent.append((now - self.clock, loss, accuracy))
+        self.recent.append((now - self.clock, loss, figure))
         self.clock = now
-        seconds, loss, accuracy = (sum(x) / len(x) for x in zip(*self.recent, strict=True))
+        seconds, loss, figure = (sum(x) / len(x) for x in zip(*self.recent, strict=True))
         left = tqdm.format_interval((self.num_steps - step) * seconds)
         text = (
-            f"loss {loss:.4f}  accuracy {accuracy:.1%}  "
+            f"loss {loss:.4f}  {self.metric.name} {self.metric.show(figure, 1)}  "
             f"{self.batch_size / seconds:,.0f} images/s  {left} left"
         )
         if not self.bar.disable:

@@ -1,55 +1,69 @@
 """Decides whether a folder's run may go on, and finds the state that training starts from."""
 
-from typing import Any
+from collections.abc import Callable
 
-import jax
-import numpy as np
-from flax import serialization, traverse_util
+from flax import traverse_util
 from ml_collections import ConfigDict
 
-from capsjax.errors import CapsjaxError, listing
-from capsjax.training.checkpoints import Tree
-from capsjax.training.config import flatten
-from capsjax.training.folder import Record, RunFolder
+from capsjax.config.reading import assign, flatten
+from capsjax.config.schema import KEYS
+from capsjax.errors import CapsjaxError, argument, listing, setting
+from capsjax.runs.checkpoints import Tree
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.record import Record
 from capsjax.training.processes import say
 from capsjax.training.steps import State
 
-# Length and logging. The data may move, too: its fingerprint shows that it is the same.
-FREE_KEYS = {"num_epochs", "num_steps", "data.name", "data.path"}
-FREE_KEYS |= {"log_every_steps", "eval_every_steps", "checkpoint_every_steps"}
+# The data may move, too: its fingerprint shows that it is the same.
+FREE_KEYS = {name for name, key in KEYS.items() if key.free_on_resume}
 
 
-def finished_summary(folder: RunFolder, config: ConfigDict, record: Record) -> dict | None:
-    """Raises if the folder holds a different run. None means that there is training to do."""
+def keep_choices(config: ConfigDict, earlier: ConfigDict) -> None:
+    """Fills in unset keys as a run of format 1 has them, since its release chose them otherwise."""
+    keys = [f"model.{key}" for key in config.model] + ["data.image_size", "data.channels"]
+    for key in keys + ["num_steps"] * (config.num_epochs is None):
+        if config[key] is None and key not in ("model.loss", "model.backbone", "model.fast"):
+            assign(config, key, earlier[key])
+
+
+def finished_summary(
+    folder: RunFolder, config: ConfigDict, record: Record, fill: Callable[[ConfigDict], ConfigDict]
+) -> dict | None:
+    """Raises if the folder holds a different run. None means that there is training to do.
+
+    `fill` sets the keys that the release which began the run left unset.
+    """
     folder.require_run_or_empty()
     if not folder.has_results():
         return None
-    old, new = flatten(folder.config().to_dict()), flatten(config.to_dict())
+    earlier, other_data = folder.config(), folder.record().fingerprint != record.fingerprint
+    if record.first_format == 1 and earlier.model.name == config.model.name and not other_data:
+        earlier = fill(earlier)
+    old, new = flatten(earlier.to_dict()), flatten(config.to_dict())
     changes = [
-        f"{key} was {old[key]!r} and is now {new[key]!r}"
-        for key in new
-        if key not in FREE_KEYS and old[key] != new[key]
+        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in new | old
+        if key not in FREE_KEYS and old.get(key) != new.get(key)
     ]
-    other_data = folder.record().fingerprint != record.fingerprint
     if changes or other_data:
         what = " and ".join(["other data"] * other_data + ["another config"] * bool(changes))
         raise CapsjaxError(
             f"{folder.path} holds a run with {what}: "
             f"{listing(changes) or 'the images or labels have changed'}. Only length and logging "
-            "may change on resuming. Undo the change, or choose another --workdir."
+            f"may change on resuming. Undo the change, or choose another {argument('workdir')}."
         )
     summary = folder.summary()
     return summary if summary and summary["steps"] >= config.num_steps else None
 
 
 def resume(folder: RunFolder, config: ConfigDict) -> Tree:
-    """The checkpoint to go on from."""
+    """Gives the checkpoint to go on from."""
     tree = folder.checkpoints.restore(set_aside=True)
     step, planned = int(tree["state"]["step"]), folder.config().num_steps
     if step > config.num_steps:
         raise CapsjaxError(
             f"{folder.path} is already at step {step}, past the {config.num_steps} asked for. "
-            f"Pass --config.num_steps={planned}, or choose another --workdir."
+            f"Set {setting('num_steps', planned)}, or choose another {argument('workdir')}."
         )
     say(f"Resuming from step {step}.")
     if planned != config.num_steps:
@@ -59,16 +73,6 @@ def resume(folder: RunFolder, config: ConfigDict) -> Tree:
             "The learning-rate schedule is recomputed for the new length."
         )
     return tree
-
-
-def fit(shapes: Any, saved: Tree, folder: RunFolder) -> Any:
-    """`saved` in the containers of `shapes`. Orbax itself checks no shapes."""
-    if jax.tree.map(np.shape, serialization.to_state_dict(shapes)) != jax.tree.map(np.shape, saved):
-        raise CapsjaxError(
-            f"The checkpoint in {folder.path} does not fit the model of its config.json. "
-            "Undo any edit to that file."
-        )
-    return serialization.from_state_dict(shapes, saved)
 
 
 def borrow_weights(state: State, source: RunFolder) -> State:

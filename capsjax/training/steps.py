@@ -10,13 +10,11 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from ml_collections import ConfigDict
 
 from capsjax.data.augment import augment
-from capsjax.data.labels import SINGLE, LabelCounts, matching
-from capsjax.models.objective import Objective, classes_to_redraw, whole_picture
-
-Batch = dict[str, Any]  # the fields of `Examples`, and "positions" in the global batch
-Values = dict[str, Array]
+from capsjax.data.examples import Field
+from capsjax.tasks.base import Batch, Task, Values
 
 
 class State(NamedTuple):
@@ -25,23 +23,24 @@ class State(NamedTuple):
     optimiser: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Steps:
-    model: nn.Module
-    objective: Objective
-    optimiser: optax.GradientTransformation
-    seed: int
-    augmentation: Mapping[str, Any]
-    accumulate_steps: int = 1
-    axis_name: str | None = None  # of the devices, under pmap
-    label_counts: LabelCounts = SINGLE
+    """A batch holds each of `fields`, and each example's "positions" in the global batch."""
 
-    def init(self, image_shape: tuple[int, ...]) -> State:
-        variables = dict(self.model.init(jax.random.key(self.seed), jnp.zeros((1, *image_shape))))
+    config: ConfigDict
+    model: nn.Module
+    task: Task
+    fields: Mapping[str, Field]
+    optimiser: optax.GradientTransformation
+    axis_name: str | None = None  # of the devices, under pmap
+
+    def init(self) -> State:
+        key, images = jax.random.key(self.config.seed), jnp.zeros((1, *self.fields["images"].shape))
+        variables = dict(self.model.init(key, images, None, train=False))
         return State(jnp.zeros((), jnp.int32), variables, self.optimiser.init(variables["params"]))
 
     def train(self, state: State, batch: Batch) -> tuple[State, Values]:
-        """One update. `batch["requests"]` come back as their maximum over all devices."""
+        """Makes one update. `batch["requests"]` come back as their maximum over all devices."""
         gradients, collections, values = self.gradients(state, batch)
         params = state.variables["params"]
         updates, optimiser = self.optimiser.update(gradients, state.optimiser, params)
@@ -50,55 +49,84 @@ class Steps:
         return State(state.step + 1, {**collections, "params": params}, optimiser), values
 
     def gradients(self, state: State, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
-        """Gradients, updated collections and metrics, each a mean over the global batch."""
+        """Gives gradients, updated collections and metrics, each a mean over the global batch."""
         collections = dict(state.variables)
         params = collections.pop("params")
-        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
         keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
-        batch = {**self._augmented(keys, _pixels(batch)), "labels": batch["labels"], "keys": keys}
+        batch = {**self.augmented(keys, self._scaled(batch)), "keys": keys}
+        pieces, headline = self.config.accumulate_steps, self.task.headline.name
 
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
             with nn.intercept_methods(self._batch_norm_across_devices):
                 output, collections = self.model.apply(
                     {**collections, "params": params},
                     part["images"],
-                    classes_to_redraw(part["labels"], self.label_counts.most),
+                    self.task.hint(part["labels"]),
                     train=True,
                     mutable=list(collections),
                     rngs={"dropout": part["keys"][0]},
                 )
-            values = jax.tree.map(jnp.mean, self._measure(output, part, state.step))
+            values = self.task.loss(output, part, state.step, self.config)
+            values[headline] = self.task.statistics(output.scores, part["labels"])[headline]
+            values = jax.tree.map(jnp.mean, values)
             return values["loss"], (collections, values)
 
         def add(carry: Any, part: Batch) -> tuple[Any, Values]:
             total, collections = carry
             gradients, (collections, values) = gradient(params, collections, part)
-            total = optax.tree.add_scale(total, 1 / self.accumulate_steps, gradients)
+            total = optax.tree.add_scale(total, 1 / pieces, gradients)
             return (total, collections), values
 
         gradient = jax.grad(loss, has_aux=True)
-        if self.accumulate_steps == 1:
+        if pieces == 1:
             gradients, (collections, values) = gradient(params, collections, batch)
         else:
-            parts = jax.tree.map(
-                lambda x: x.reshape(self.accumulate_steps, -1, *x.shape[1:]), batch
-            )
+            parts = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), batch)
             start = optax.tree.zeros_like(params), collections
             (gradients, collections), values = lax.scan(add, start, parts)
             values = jax.tree.map(jnp.mean, values)
         return self._across(lax.pmean, (gradients, collections, values))
 
-    def evaluate(self, state: State, batch: Batch) -> Values:
-        """Metrics, predictions and any reconstructions for each example of the global batch."""
-        batch = {**batch, **_pixels(batch)}
-        classes = classes_to_redraw(batch["labels"], self.label_counts.most)
-        output: Any = self.model.apply(state.variables, batch["images"], classes)
-        values = self._measure(output, batch, state.step)
-        predictions = self.label_counts.predict(output.scores)
-        values.update(predictions=predictions, positions=batch["positions"])
-        if output.reconstructions is not None:
-            values["reconstructions"] = whole_picture(output, batch["labels"]).clip(max=1)
-        return self._across(partial(lax.all_gather, tiled=True), values)
+    def evaluate(self, state: State, batch: Batch) -> tuple[Values, Values, Values]:
+        """Sums the losses and the statistics of the global batch, and gathers any pictures.
+
+        Examples from the position `batch["count"]` on are filling, and are left out of the sums.
+        """
+        counted, positions = batch["positions"] < batch["count"], batch["positions"]
+        batch = self._scaled(batch)
+        images, labels = batch["images"], batch["labels"]
+        output: Any = self.model.apply(state.variables, images, self.task.hint(labels), train=False)
+        losses = self.task.loss(output, batch, state.step, self.config)
+        sums = jax.tree.map(
+            lambda x: jnp.sum(x.T, -1, jnp.float32, where=counted).T,
+            (losses, self.task.statistics(output.scores, labels)),
+        )
+        drawn = self.task.picture(output, labels)
+        pictures = (
+            {} if drawn is None else {"images": images, "drawn": drawn, "positions": positions}
+        )
+        gather = partial(lax.all_gather, tiled=True)
+        return *self._across(lax.psum, sums), self._across(gather, pictures)
+
+    def augmented(self, keys: Array, batch: Batch) -> Batch:
+        """Every picture of an example gets the example's key, and so they all move together."""
+        moved = dict(batch)
+        for name in (name for name, field in self.fields.items() if field.moves):
+            change = jax.vmap(lambda key, image: augment(key, image, **self.config.augment))
+            for _ in self.fields[name].shape[:-3]:
+                change = jax.vmap(change, (None, 1), 1)
+            moved[name] = change(keys, batch[name])
+        return moved
+
+    def _scaled(self, batch: Batch) -> Batch:
+        """Gives the fields alone, with pictures of bytes as floats in [0, 1]."""
+        return {
+            name: batch[name].astype(jnp.float32) / 255
+            if x.moves and x.dtype == "u1"
+            else batch[name]
+            for name, x in self.fields.items()
+        }
 
     def _batch_norm_across_devices(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         """Names the device axis to every BatchNorm, so that no model has to know of devices."""
@@ -106,20 +134,5 @@ class Steps:
             object.__setattr__(context.module, "axis_name", self.axis_name)
         return call(*args, **kwargs)
 
-    def _augmented(self, keys: Array, pixels: Values) -> Values:
-        """An image's layers get its key, and so move with it."""
-        change = jax.vmap(lambda key, x: augment(key, x, **self.augmentation))
-        changes = {"images": change, "layers": jax.vmap(change, (None, 1), 1)}
-        return {name: changes[name](keys, x) for name, x in pixels.items()}
-
-    def _measure(self, output: Any, batch: Batch, step: Array) -> Values:
-        right = matching(self.label_counts.predict(output.scores), batch["labels"])
-        return {**self.objective(output, batch, step), "accuracy": right.astype(jnp.float32)}
-
     def _across(self, collective: Callable[..., Any], tree: Any) -> Any:
         return collective(tree, self.axis_name) if self.axis_name else tree
-
-
-def _pixels(batch: Batch) -> Values:
-    names = [name for name in ("images", "layers") if name in batch]
-    return {name: batch[name].astype(jnp.float32) / 255 for name in names}

@@ -8,7 +8,7 @@ import pytest
 from support import assert_refused, digits, succeeded, summary
 
 import capsjax
-from capsjax.analysis.report import page, parts, sliders
+from capsjax.analysis.report import findings, page, sliders
 from capsjax.analysis.report.subject import Subject
 
 
@@ -55,7 +55,7 @@ def test_each_rule_learns_with_nothing_else_changed_and_can_be_seen(rule, lacks,
     run, missing = capsjax.load(tmp_path / "run"), set()
     subject = Subject(run, None, None, [0], 4)
     vars(subject)["untrained"] = run  # which spares a compilation
-    for part in (parts.couplings, parts.steps, parts.changes, parts.entropy):
+    for part in (findings.couplings, findings.steps, findings.changes, findings.entropy):
         try:
             part(subject)
         except capsjax.analysis.NotApplicable:

@@ -76,7 +76,8 @@ def test_multi_hot_rows_stay_with_their_images(load):
     data = load(x_train=IMAGES, y_train=rows)
     assert data.class_names == tuple(map(str, range(12)))
     by_image = {image.tobytes(): row.tolist() for image, row in zip(IMAGES, rows, strict=True)}
-    for images, labels in (data.train, data.validation, data.test):
+    for split in (data.train, data.validation, data.test):
+        images, labels = split.images, split.labels
         assert len(labels) and labels.tolist() == [by_image[x.tobytes()] for x in images]
 
 

@@ -13,9 +13,8 @@ from PIL import Image
 from support import load_path
 
 import capsjax
-from capsjax.data import catalogue, download
-from capsjax.data.idx import FILES
-from capsjax.data.sources import open_source
+from capsjax.data.sources import download, open_source, tfds_data_sets
+from capsjax.data.sources.idx import FILES
 
 IMAGES = np.random.default_rng(0).integers(256, size=(30, 28, 28), dtype=np.uint8)
 LABELS = (np.arange(30) % 3).astype(np.uint8)
@@ -152,7 +151,7 @@ def test_reads_a_prepared_tfds_data_set(tmp_path, monkeypatch):
 )
 def test_an_unprepared_data_set_names_the_remedy(tmp_path, monkeypatch, name, phrase):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    find = catalogue.importlib.util.find_spec
+    find = tfds_data_sets.importlib.util.find_spec
     monkeypatch.setattr(
         "importlib.util.find_spec", lambda x, *a: None if x == "tensorflow" else find(x, *a)
     )

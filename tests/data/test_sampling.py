@@ -4,8 +4,7 @@ import pytest
 from support import load_path
 
 from capsjax.data.augment import augment
-from capsjax.data.batches import Sampler
-from capsjax.data.dataset import Part
+from capsjax.data.sampler import Sampler
 from capsjax.data.splitting import hold_out
 
 LABELS = np.repeat([0, 1], [190, 10])
@@ -26,13 +25,10 @@ def test_balanced_sampling_draws_classes_evenly():
     assert LABELS[Sampler(LABELS, 2000, 0, True).rows(0)].mean() == pytest.approx(0.5, abs=0.04)
 
 
-def test_held_out_examples_are_stratified_seeded_and_not_trained_on():
-    part = Part(np.zeros((200, 1, 1, 1)), LABELS.astype(str), np.arange(200))
-    rest, held = hold_out(part, 0.2, (0,))
-    assert np.bincount(LABELS[held.ids]).tolist() == [38, 2]
-    assert sorted([*rest.ids, *held.ids]) == list(range(200))
-    again, other = (hold_out(part, 0.2, (seed,))[1].ids.tolist() for seed in (0, 1))
-    assert again == held.ids.tolist() != other
+def test_held_out_examples_are_stratified_and_seeded():
+    held, again, other = (hold_out(LABELS, None, 0.2, (seed,)).tolist() for seed in (0, 0, 1))
+    assert np.bincount(LABELS[held]).tolist() == [38, 2]
+    assert again == held != other
 
 
 def test_a_training_fraction_is_stratified_and_nested_and_spares_the_other_splits(tmp_path):

@@ -1,12 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import digits
+from support import digits, load_data
 
 import capsjax
-from capsjax.data.dataset import Split
+from capsjax.data.examples import Stored, read_all
 from capsjax.data.scenes import Affine, Crop, Overlap
-from capsjax.training.resolve import load_data
 
 
 def rng(seed=0):
@@ -20,7 +21,7 @@ def ink(image):
 @pytest.fixture(scope="module")
 def split():
     images, labels = digits(range(10), 300)
-    return Split(images.reshape(-1, 28, 28, 1), labels.astype(np.int32))
+    return Stored.of(images.reshape(-1, 28, 28, 1), labels.astype(np.int32))
 
 
 @pytest.fixture
@@ -35,17 +36,20 @@ def load(tiny_data):
 
 
 def test_an_overlap_is_the_clipped_sum_of_two_classes_in_order(split):
-    images, labels, layers = Overlap(36, 10).train(split, np.arange(300), rng())
+    drawn = read_all(Overlap(split, 10, 36).draw(np.arange(300), rng()))
+    images, labels, layers = drawn["images"], drawn["labels"], drawn["objects"]
     np.testing.assert_array_equal(images, np.minimum(layers.astype(int).sum(1), 255))
     assert labels[np.arange(300), split.labels].all()
-    class_of = {ink(x).tobytes(): label for x, label in zip(*split, strict=True)}
+    class_of = {
+        ink(x).tobytes(): label for x, label in zip(split.images, split.labels, strict=True)
+    }
     found = [[class_of[ink(layer).tobytes()] for layer in pair] for pair in layers]
     assert found == [np.flatnonzero(row).tolist() for row in labels]
 
 
 def test_each_overlaid_image_moves_up_to_four_pixels_on_its_own():
-    squares = Split(np.ones((2, 28, 28, 1), np.uint8), np.arange(2))
-    layers = Overlap(36, 2).train(squares, np.zeros(2000, int), rng()).layers
+    squares = Stored.of(np.ones((2, 28, 28, 1), np.uint8), np.arange(2))
+    layers = read_all(Overlap(squares, 2, 36).draw(np.zeros(2000, int), rng()))["objects"]
     tops, lefts = layers.any((3, 4)).argmax(2), layers.any((2, 4)).argmax(2)
     for pairs in (tops, lefts, np.stack([tops[:, 0], lefts[:, 0]], 1)):
         assert set(map(tuple, pairs)) == set(np.ndindex(9, 9))
@@ -56,21 +60,22 @@ def test_held_out_overlaps_are_fixed_and_made_of_their_own_split(load):
     np.testing.assert_array_equal(first.test.images, other.test.images)
     for name in ("validation", "test"):
         own = {ink(x).tobytes() for x in getattr(plain, name).images}
-        assert {ink(x).tobytes() for pair in getattr(first, name).layers for x in pair} == own
+        assert {ink(x).tobytes() for pair in getattr(first, name).objects for x in pair} == own
 
 
 def test_training_scenes_depend_on_the_seed_and_step_alone(load):
     data = load(name="overlap", side=36)
     keys = (0, 0), (0, 1), (1, 0), (0, 0)
-    drawn = [data.batch(np.arange(4), *key).images.tobytes() for key in keys]
+    drawn = [read_all(data.dataset.draw(np.arange(4), *key))["images"].tobytes() for key in keys]
     assert len(set(drawn)) == 3 and drawn[0] == drawn[-1]
 
 
 def test_affine_training_sees_only_shifts_and_they_reach_every_edge(load):
     plain, data = load(), load(name="affine", side=40)
-    batch = data.batch(np.arange(len(data.train.labels)))
+    drawn = data.dataset.draw(np.arange(len(data.train.labels))), data.other_tests["undistorted"]
+    batch, undistorted = (SimpleNamespace(**read_all(x)) for x in drawn)
     pairs = (batch, plain.train), (data.validation, plain.validation)
-    for moved, original in (*pairs, (data.undistorted, plain.test)):
+    for moved, original in (*pairs, (undistorted, plain.test)):
         for a, b in zip(moved.images, original.images, strict=True):
             np.testing.assert_array_equal(ink(a), ink(b))
     assert batch.images.any((0, 1, 3)).all() and batch.images.any((0, 2, 3)).all()
@@ -79,9 +84,12 @@ def test_affine_training_sees_only_shifts_and_they_reach_every_edge(load):
     np.testing.assert_array_equal(data.test.images, load(1, name="affine", side=40).test.images)
 
 
-def test_distortions_span_their_stated_ranges():
+def test_distortions_span_their_stated_ranges(split):
     def matrices(**amounts):
-        scene, source = Affine(40, 10, **{"rotate": 0, "shear": 0, "zoom": 0, **amounts}), rng()
+        scene, source = (
+            Affine(split, 10, 40, **{"rotate": 0, "shear": 0, "zoom": 0, **amounts}),
+            rng(),
+        )
         return np.array([scene.draw_matrix(source) for _ in range(1000)])
 
     angles = np.rad2deg(np.arcsin(matrices(rotate=20)[:, 1, 0]))
@@ -96,17 +104,19 @@ def test_a_distortion_moves_the_ink_as_its_matrix_says_and_loses_none(split, mon
 
     matrix = np.array([[1.15, 0.3], [-0.1, 0.9]])
     monkeypatch.setattr(Affine, "draw_matrix", lambda *_: matrix)
-    for after, before in zip(Affine(40, 10).test(split, rng()).images, split.images, strict=True):
+    for after, before in zip(Affine(split, 10, 40).test(rng()).images, split.images, strict=True):
         assert after.sum() == pytest.approx(np.linalg.det(matrix) * before.sum(), rel=0.02)
         np.testing.assert_allclose(spread(after), matrix @ spread(before) @ matrix.T, atol=1)
 
 
 def test_crops_come_from_anywhere_in_training_and_from_the_middle_after():
-    grid = Split(np.arange(60, dtype=np.uint8).reshape(1, 5, 6, 2), np.zeros(1, int))
-    crops = Crop(3, 1).train(grid, np.zeros(200, int), rng()).images
+    grid = Stored.of(np.arange(60, dtype=np.uint8).reshape(1, 5, 6, 2), np.zeros(1, int))
+    crops = read_all(Crop(grid, 1, 3).draw(np.zeros(200, int), rng()))["images"]
     expected = {grid.images[0, y : y + 3, x : x + 3].tobytes() for y, x in np.ndindex(3, 4)}
     assert {crop.tobytes() for crop in crops} == expected
-    np.testing.assert_array_equal(Crop(3, 1).test(grid, rng()).images, grid.images[:, 1:4, 1:4])
+    np.testing.assert_array_equal(
+        read_all(Crop(grid, 1, 3).test(rng()))["images"], grid.images[:, 1:4, 1:4]
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,7 +125,7 @@ def test_crops_come_from_anywhere_in_training_and_from_the_middle_after():
         ({"name": "overlap"}, "needs a size"),
         ({"name": "affine", "side": 20}, "do not fit"),
         ({"name": "crop", "side": 30}, "too small"),
-        ({"name": "overlap", "side": 10**6}, "Lower scene.side"),
+        ({"name": "overlap", "side": 10**6}, "Lower config.scene.side"),
     ],
 )
 def test_an_impossible_scene_is_refused(load, scene, phrase):

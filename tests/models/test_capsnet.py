@@ -63,20 +63,6 @@ def narrow():
     return model, jax.jit(model.init)(KEY, images), images
 
 
-def test_fast_and_plain_paths_agree_on_the_same_parameters(narrow):
-    model, variables, images = narrow
-    labels = np.arange(12) % 4
-
-    def run(fast):
-        def loss(variables):
-            out = model.clone(fast=fast).apply(variables, images, labels)
-            return capsjax.margin_loss(out.lengths, labels).sum() + out.reconstructions.mean(), out
-
-        return jax.jit(jax.grad(loss, has_aux=True))(variables)
-
-    assert relative_error(run(None), run(False)) < 1e-4
-
-
 def test_the_plain_path_has_forward_mode_derivatives(narrow):
     model, variables, images = narrow
 

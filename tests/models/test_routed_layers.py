@@ -7,7 +7,7 @@ from support import normal, relative_error
 
 import capsjax
 from capsjax.layers import ConvCapsules, DenseCapsules, RoutingRule
-from capsjax.layers.rules import GATE_GAIN
+from capsjax.layers.rules.self_routing import GATE_GAIN
 
 KEY = jax.random.key(0)
 NAMES = ["dynamic", "uniform", "em", "attention", "inverted_attention", "self"]

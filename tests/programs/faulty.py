@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 from capsjax.cli import main
-from capsjax.training import checkpoints, loop, progress
+from capsjax.runs import checkpoints
+from capsjax.training import loop, progress
 
 fault, at, *arguments = sys.argv[1:]
 update, save, log = progress.Progress.update, checkpoints.Checkpoints.save, loop.Loop._log

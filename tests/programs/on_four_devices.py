@@ -11,12 +11,10 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 import capsjax
-from capsjax.training.config import read_config
-from capsjax.training.resolve import load_data, resolve
-from capsjax.training.trainer import build_steps
+from capsjax import load_config
 
 sys.path.append(str(Path(__file__).parent.parent))
-from support import TINY, normal, relative_error
+from support import TINY, load_data, normal, relative_error, steps_for
 
 errors = {}
 mesh = jax.sharding.Mesh(np.array(jax.devices()), "devices")
@@ -42,10 +40,10 @@ def gradient_of(scores):
 sharded = gradient_of(shard(scores, in_specs=(P(), P("devices"))))
 errors["model, shard_map"] = relative_error(sharded, gradient_of(scores))
 
-config = read_config(str(TINY), {"data.path": sys.argv[1]})
+config = load_config(str(TINY), {"data.path": sys.argv[1]})
 data = load_data(config)
-steps = build_steps(resolve(config, data), 3)
-state = jax.jit(lambda: steps.init(data.preprocessing.shape))()
+steps = steps_for(config, data)
+state = jax.jit(steps.init)()
 batch = {"images": data.train.images[:32], "labels": data.train.labels[:32]}
 batch["positions"] = np.arange(32)
 expected = jax.jit(dataclasses.replace(steps, axis_name=None).gradients)(state, batch)

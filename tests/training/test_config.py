@@ -1,22 +1,27 @@
 import numpy as np
 import pytest
-from support import assert_refused, load_path
+from support import assert_refused, load_path, resolved
 
 import capsjax
+from capsjax import load_config
 from capsjax.cli.train import default_workdir, parse_overrides
-from capsjax.training.checks import RULES
-from capsjax.training.config import SHIPPED, complete, flatten, read_config
+from capsjax.config.reading import SHIPPED, complete
+from capsjax.config.schema import KEYS
 from capsjax.training.optimiser import build_schedule
-from capsjax.training.resolve import resolve
 
 
-def test_every_key_has_a_rule():
-    assert flatten(capsjax.default_config().to_dict()).keys() == RULES.keys()
+def test_every_default_passes_its_own_check():
+    assert all(key.default is None or key.check.accepts(key.default) for key in KEYS.values())
+
+
+def test_help_gives_every_key_with_its_default(cli):
+    out = cli("train", "--help").out
+    assert all(f"  {name} (" in out for name in KEYS) and "batch_size (128)" in out
 
 
 @pytest.mark.parametrize("file", sorted(SHIPPED.glob("*.py")), ids=lambda file: file.stem)
 def test_a_shipped_config_loads_by_name_or_path(file):
-    assert read_config(file.stem) == read_config(str(file)) != capsjax.default_config()
+    assert load_config(file.stem) == load_config(str(file)) != capsjax.default_config()
 
 
 def test_overrides_are_typed():
@@ -24,15 +29,15 @@ def test_overrides_are_typed():
         "--config.seed 3 --config.learning_rate=1 --config.augment.flip --config.model.fast=False"
     )
     words += " --config.data.image_size=31x45 --config.model.decoder_widths=64 --config.data.path=7"
-    config = read_config("mnist", parse_overrides(words.split()))
+    config = load_config("mnist", parse_overrides(words.split()))
     assert (config.seed, config.learning_rate, config.data.path) == (3, 1.0, "7")
     assert (config.augment.flip, config.model.fast) == (True, False)
     assert (config.data.image_size, config.model.decoder_widths) == ((31, 45), (64,))
 
 
 def test_one_length_clears_the_other():
-    assert read_config("mnist", {"num_steps": "5"}).num_epochs is None
-    assert read_config("mnist:official", {"num_epochs": "1"}).num_steps is None
+    assert load_config("mnist", {"num_steps": "5"}).num_epochs is None
+    assert load_config("mnist:official", {"num_epochs": "1"}).num_steps is None
 
 
 def test_a_key_that_an_older_run_lacks_takes_its_default():
@@ -40,14 +45,14 @@ def test_a_key_that_an_older_run_lacks_takes_its_default():
 
 
 def test_the_official_schedule():
-    config = read_config("mnist:official")
+    config = load_config("mnist:official")
     rates = [build_schedule(config)(step) for step in (0, 3000, 10**6)]
     assert rates == pytest.approx([1e-3, 1e-3 * 0.96**1.5, 1e-6])
 
 
 @pytest.mark.parametrize("steps", [1, 2, 1000])
 def test_the_cosine_schedule_stretches_to_fit(steps):
-    config = read_config("mnist", {"num_steps": str(steps), "learning_rate": "1e-3"})
+    config = load_config("mnist", {"num_steps": str(steps), "learning_rate": "1e-3"})
     rates = build_schedule(config)(np.arange(steps + 1))
     assert (rates.max(), rates[-1]) == pytest.approx((1e-3, 0), abs=1e-9)
     assert rates[:-1].min() > 0
@@ -55,7 +60,7 @@ def test_the_cosine_schedule_stretches_to_fit(steps):
 
 def test_large_images_get_a_stem_and_a_lighter_reconstruction_weight(tiny_data):
     small, large = (
-        resolve(read_config("custom"), load_path(tiny_data, image_size=n)) for n in (28, 224)
+        resolved(load_config("custom"), load_path(tiny_data, image_size=n)) for n in (28, 224)
     )
     assert (small.model.stem_channels, len(large.model.stem_channels)) == ((), 3)
     assert small.loss.reconstruction_weight == 0.0005

@@ -15,33 +15,39 @@ from support import (
     load_path,
     metrics,
     relative_error,
+    resolved,
     saved_state,
     start,
+    steps_for,
     succeeded,
     summary,
     tiny_arguments,
 )
 
 import capsjax
+from capsjax import load_config
+from capsjax.models.anatomy import dissect
+from capsjax.models.build import build_model
 from capsjax.models.output import Output
-from capsjax.training.config import read_config
-from capsjax.training.resolve import resolve
-from capsjax.training.trainer import build_steps
 
 CASES = {
     "matrix": "model.name=matrix model.routing=em model.capsule_types=2 model.conv_stride=2",
     "efficient": "model.name=efficient model.routing=attention",
     "cnn": "model.name=cnn model.cnn_channels=4 model.cnn_widths=8",
     "own": "model.routing=cosine model.backbone=small",
+    "network": "model.name=two_layers model.options.types=2",
 }
 
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    """The manual's own rule and backbone, as the files that it describes."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "routing.md").read_text(), re.S)
-    files = [tmp_path_factory.mktemp("own") / name for name in ("my_rule.py", "my_backbone.py")]
-    for file, code in zip(files, blocks, strict=True):
+    """The manual's own rule, backbone and network, as the files that it describes."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.S)
+    files = [
+        tmp_path_factory.mktemp("own") / name
+        for name in ("my_rule.py", "my_backbone.py", "my_net.py")
+    ]
+    for file, code in zip(files, blocks, strict=False):
         file.write_text(code)
     return [f"--import={file}" for file in files]
 
@@ -60,7 +66,7 @@ def test_resumes_on_two_devices_as_on_one_then_loads_and_exports(
     assert (summary(two)["devices"], summary(two)["resumed_from_step"]) == (2, 3)
     losses = [np.array([line["loss"] for line in metrics(run)]) for run in (two, one)]
     np.testing.assert_allclose(*losses, rtol=1e-3)
-    if case in ("efficient", "own"):
+    if case in ("efficient", "own", "network"):
         stats = [saved_state(run)["variables"]["batch_stats"] for run in (two, one)]
         assert relative_error(*stats) < 1e-3
 
@@ -82,11 +88,6 @@ def test_an_own_rule_learns_and_a_new_process_must_import_it(own, train, tmp_pat
     assert_refused(finish(start("-m", "capsjax", "evaluate", run)), "'cosine'", "--import")
 
 
-def steps_for(tiny_data, **overrides):
-    overrides = {f"model.{key}": value for key, value in overrides.items()}
-    return build_steps(resolve(read_config("mnist", overrides), load_path(tiny_data)), 2)
-
-
 @pytest.mark.parametrize(
     ("overrides", "name", "first", "last"),
     [
@@ -99,24 +100,26 @@ def steps_for(tiny_data, **overrides):
     ],
 )
 def test_a_rule_brings_its_loss_unless_overridden(tiny_data, overrides, name, first, last):
-    objective = steps_for(tiny_data, **overrides).objective
+    config = load_config("mnist", {"model": overrides})
+    steps = steps_for(config, load_path(tiny_data))
+    output, batch = Output(np.array([[0.6, 0.2]])), {"labels": np.array([0])}
     for step, expected in ((0, first), (10**6, last or first)):
-        values = objective(Output(np.array([[0.6, 0.2]])), {"labels": np.array([0])}, step)
+        values = steps.task.loss(output, batch, step, steps.config)
         assert values["loss"] == values[name] == pytest.approx(expected, abs=1e-6)
 
 
 def test_efficient_capsnet_has_its_papers_size():
-    config = read_config("efficient", {"loss.reconstruction_weight": "0"})
-    config.update(num_steps=1, model={"stem_channels": ()})
-    params = jax.eval_shape(lambda: build_steps(config, 10).init((28, 28, 1))).variables["params"]
+    config = load_config("efficient", {"loss.reconstruction_weight": "0"})
+    model = build_model(config, 10)
+    params = dissect(model, (28, 28, 1), 10).variables["params"]
     assert params["depthwise_kernel"].shape == (9, 9, 128)
     assert sum(x.size for x in jax.tree.leaves(params)) == pytest.approx(162_000, abs=1000)
 
 
 @pytest.mark.parametrize("name", ["matrix", "efficient", "cnn"])
 def test_the_data_sets_any_networks_length(name, tiny_data):
-    config = read_config("custom", {"model.name": name})
-    assert resolve(config, load_path(tiny_data)).num_steps >= 300
+    config = load_config("custom", {"model.name": name})
+    assert resolved(config, load_path(tiny_data)).num_steps >= 300
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,7 @@ def test_the_data_sets_any_networks_length(name, tiny_data):
         ("model.routing=self model.num_iterations=2", "no effect on self routing"),
         ("model.routing=em loss.m_plus=0.8", "no effect on the spread loss"),
         ("model.name=cnn model.routing=em", "no effect on model cnn"),
-        ("model.name=matrix model.conv_stride=2", "17x17"),
+        ("model.name=matrix", "17x17"),
     ],
 )
 def test_mistakes_get_a_short_error(train, overrides, phrase):

@@ -10,9 +10,11 @@ import pytest
 from support import (
     assert_refused,
     digits,
+    load_data,
     relative_error,
     saved_state,
     shared,
+    steps_for,
     succeeded,
     summary,
     tiny_arguments,
@@ -23,12 +25,8 @@ from capsjax import analysis
 from capsjax.analysis.report import page
 from capsjax.analysis.report.subject import Subject
 from capsjax.cli import main
-from capsjax.data.labels import LabelCounts
-from capsjax.models.objective import build_objective, classes_to_redraw
 from capsjax.models.output import Output
-from capsjax.training.assessment import assess
-from capsjax.training.resolve import load_data
-from capsjax.training.trainer import build_steps
+from capsjax.tasks.multi_label import MultiLabel
 
 OVERLAP = (
     *("scene.name=overlap", "scene.side=18", "model.decoder_widths=32"),
@@ -64,43 +62,45 @@ def own_arrays(tmp_path):
 def test_a_prediction_has_as_many_classes_as_training_images_may(counts, expected):
     scores = np.array([[0.9, 0.6, 0.7], [0.1, 0.2, 0.3]])
     for array in (scores, jax.numpy.asarray(scores)):
-        assert LabelCounts(*counts).predict(array).tolist() == expected
+        assert MultiLabel(("a", "b", "c"), counts).predict(array).tolist() == expected
 
 
 def test_an_image_is_right_only_if_every_class_is():
     labels = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1]], bool)
     scores = np.array([[0.9, 0.8, 0.1], [0.9, 0.8, 0.7], [0.1, 0.2, 0.3]])
-    result = assess(labels, scores, ("a", "b", "c"), LabelCounts(2, 2))
+    result = MultiLabel(("a", "b", "c"), (2, 2)).assess(scores, labels)
     assert (result["accuracy"], result["confusion_matrix"]) == (2 / 3, None)
     assert [x["precision"] for x in result["classes"].values()] == [1, 2 / 3, 1]
     assert [x["recall"] for x in result["classes"].values()] == [1, 1, 0.5]
 
 
-def test_each_class_is_redrawn_against_its_layer_or_else_their_sum_against_the_image():
+def test_each_class_is_redrawn_against_its_object_or_else_their_sum_against_the_image():
     config = capsjax.default_config()
-    config.num_steps, config.loss.reconstruction_weight = 1, 1.0
+    config.model.loss, config.loss.reconstruction_weight = "margin", 1.0
+    task = MultiLabel(("a", "b", "c"), (1, 2))
     labels = np.array([[False, True, True], [False, False, True]])
-    assert classes_to_redraw(labels, 2).tolist() == [[1, 2], [2, 0]]
+    assert task.hint(labels).tolist() == [[1, 2], [2, 0]]
     drawn = np.array([[0.25, 0.5], [0.5, 1.0]]).reshape(2, 2, 1, 1, 1)
     output = Output(np.array([[0.0, 1, 1], [0, 0, 1]]), reconstructions=drawn)
-    batch, objective = {"labels": labels, "images": np.ones((2, 1, 1, 1))}, build_objective(config)
-    assert objective(output, batch, 0)["loss"].tolist() == [0.25**2, 0.5**2]
-    batch["layers"] = drawn[:, ::-1]
-    assert objective(output, batch, 0)["loss"].tolist() == [2 * 0.25**2, 2 * 0.5**2]
+    batch = {"labels": labels, "images": np.ones((2, 1, 1, 1))}
+    assert task.loss(output, batch, 0, config)["loss"].tolist() == [0.25**2, 0.5**2]
+    batch["objects"] = drawn[:, ::-1]
+    assert task.loss(output, batch, 0, config)["loss"].tolist() == [2 * 0.25**2, 2 * 0.5**2]
 
 
-def test_layers_move_with_their_image(overlap):
+def test_objects_move_with_their_image(overlap):
     layers = np.random.default_rng(0).random((8, 2, 6, 6, 1), np.float32)
     keys = jax.random.split(jax.random.key(0), 8)
-    pixels = {"images": layers.sum(1), "layers": layers}
-    moved = jax.jit(build_steps(overlap.config, 3)._augmented)(keys, pixels)
-    assert relative_error(moved["layers"].sum(1), moved["images"]) < 1e-6
-    assert relative_error(moved["layers"], layers) > 0.1
+    pixels = {"images": layers.sum(1), "objects": layers}
+    moved = jax.jit(steps_for(overlap.config, load_data(overlap.config)).augmented)(keys, pixels)
+    assert relative_error(moved["objects"].sum(1), moved["images"]) < 1e-6
+    assert relative_error(moved["objects"], layers) > 0.1
 
 
 def test_overlaid_digits_are_recognised_and_pulled_apart(overlap):
     assert summary(overlap.path)["test_accuracy"] > 0.65  # guessing gives a third
-    images, labels, layers = load_data(overlap.config).test
+    test = load_data(overlap.config).test
+    images, labels, layers = test.images, test.labels, test.objects
     result = analysis.separation(overlap, images)
     right = (overlap.predict(images) == labels).all(1)
     assert right.mean() == summary(overlap.path)["test_accuracy"]

@@ -11,8 +11,7 @@ from PIL import Image
 from support import normal, relative_error, saved_state, succeeded, summary
 
 import capsjax
-from capsjax import analysis
-from capsjax.training.config import read_config
+from capsjax import analysis, load_config
 from capsjax.training.optimiser import build_optimiser
 
 SMALL = "conv_channels=4", "primary_types=2", "primary_stride=6", "num_iterations=1"
@@ -111,7 +110,7 @@ def test_the_fast_recipe_learns_and_resumes_exactly(model, cli, tiny_data, tmp_p
 @pytest.mark.parametrize("name", ["adam", "muon"])
 def test_weight_decay_and_muon_touch_convolutions_alone(name):
     settings = {"schedule.name": "constant", "optimiser.name": name, "optimiser.weight_decay": "2"}
-    optimiser = build_optimiser(read_config("quickstart", settings | {"learning_rate": "0.1"}))
+    optimiser = build_optimiser(load_config("quickstart", settings | {"learning_rate": "0.1"}))
     arrays = {"kernel": normal(0, 3, 3, 4, 6), "weights": normal(1, 3, 3, 4, 6)}
     params = {"conv": arrays, "dense": {"kernel": normal(2, 4, 6)}}
     gradients = jax.tree.map(lambda x: x * np.geomspace(1, 10, 6, dtype=np.float32), params)

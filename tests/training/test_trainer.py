@@ -4,15 +4,22 @@ import re
 import jax
 import numpy as np
 import pytest
-from support import digits, load_path, metrics, relative_error, saved_state, succeeded, summary
+from support import (
+    digits,
+    load_path,
+    metrics,
+    relative_error,
+    saved_state,
+    steps_for,
+    succeeded,
+    summary,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import capsjax
-from capsjax.training.config import read_config
+from capsjax import load_config
 from capsjax.training.devices import local_batch
 from capsjax.training.loop import with_requests
-from capsjax.training.resolve import resolve
-from capsjax.training.trainer import build_steps
 
 
 def test_a_tiny_network_learns_and_scores_every_test_image(tiny_run, tiny_data):
@@ -49,9 +56,8 @@ def test_tensorboard_reads_losses_accuracy_and_reconstructions(tiny_run):
 
 def test_prints_the_setting_then_plain_progress_then_the_result(train):
     out = succeeded(train())
-    order = (
-        r"1 x cpu.*270 train, 30 validation, 101 test.*Parameters.*images/s.*left.*Test accuracy"
-    )
+    order = r"1 x cpu.*270 train, 30 validation, 101 test.*capsnet, dynamic routing"
+        r".*Parameters.*images/s.*left.*Test accuracy"
     assert re.search(order, out, re.DOTALL)
     assert "\r" not in out
 
@@ -76,7 +82,7 @@ def test_imbalance_is_reported_and_one_class_is_warned_of(train, tmp_path):
     np.savez(tmp_path / "blank.npz", x_train=np.ones((200, 14, 14)), y_train=np.arange(200) < 20)
     result = train(data=tmp_path / "blank.npz")
     assert "classes drawn evenly" in result.out
-    assert "Balanced accuracy 50.00%, majority-class baseline 90.00%" in result.out
+    assert "baseline 90.00%. Balanced accuracy 50.00%, against 50.00%" in result.out
     assert "Every prediction is the one class" in result.err
 
 
@@ -89,9 +95,9 @@ def test_fewer_images_than_a_batch(train, tmp_path):
 @pytest.mark.parametrize(("platform", "native"), [("cuda", True), ("tpu", True), ("cpu", False)])
 def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, native):
     data = load_path(tiny_data)
-    steps = build_steps(resolve(read_config("mnist"), data), 10)
-    state = jax.eval_shape(lambda: steps.init((28, 28, 1)))
-    batch = with_requests(local_batch(data.train, np.arange(128)), [], False)
+    steps = steps_for(load_config("mnist"), data)
+    state = jax.eval_shape(steps.init)
+    batch = with_requests(local_batch(data.dataset.train, np.arange(128)), [], False)
     text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
     assert ("stablehlo.convolution" in text) == native
     assert ("stablehlo.optimization_barrier" in text) != native  # in the fast convolution

@@ -1,4 +1,4 @@
-"""Measures each part, and fills the template."""
+"""Measures each finding, and fills the template."""
 
 import re
 import warnings
@@ -11,26 +11,25 @@ from tqdm import tqdm
 
 from capsjax.analysis.drawing import as_rgb, styled
 from capsjax.analysis.report.embedding import figure_uri, picture_uri
-from capsjax.analysis.report.parts import PARTS
+from capsjax.analysis.report.findings import FINDINGS
 from capsjax.analysis.report.subject import Subject
 from capsjax.errors import NotApplicable, warn
-from capsjax.models.build import idle_model_keys
 
 _NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 
 
 def measure(subject: Subject) -> dict[str, dict[str, Any]]:
-    """Each part by name. One that cannot apply holds only `why`."""
-    parts = {}
-    for part in tqdm(PARTS, "Measuring", unit="part", leave=False, disable=None):
+    """Gives each finding by name. One that cannot apply holds only `why`."""
+    findings = {}
+    for finding in tqdm(FINDINGS, "Measuring", unit="finding", leave=False, disable=None):
         try:
-            parts[part.__name__] = part(subject)
+            findings[finding.__name__] = finding(subject)
         except NotApplicable as reason:
-            parts[part.__name__] = {"why": str(reason)}
-    return parts
+            findings[finding.__name__] = {"why": str(reason)}
+    return findings
 
 
-def render(subject: Subject, parts: dict[str, dict[str, Any]]) -> str:
+def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -42,16 +41,15 @@ def render(subject: Subject, parts: dict[str, dict[str, Any]]) -> str:
         percent="{:.1%}".format,
         count="{:,}".format,
     )
-    idle = idle_model_keys(subject.run.config)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NO_GLYPH)  # the browser draws the text
-        return environment.get_template("page.html").render(s=subject, parts=parts, idle=idle)
+        return environment.get_template("page.html").render(s=subject, findings=findings)
 
 
 @styled
-def save_figures(parts: dict[str, dict[str, Any]], folder: Path) -> int:
+def save_figures(findings: dict[str, dict[str, Any]], folder: Path) -> int:
     """Writes each figure as a PNG file, and counts them."""
-    figures = {key: x for p in parts.values() for key, x in p.items() if isinstance(x, Figure)}
+    figures = {key: x for p in findings.values() for key, x in p.items() if isinstance(x, Figure)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _NO_GLYPH)
         for key, figure in figures.items():

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.analysis.outcomes import require_decoder
+from capsjax.analysis.outcomes import decoder_of
 from capsjax.analysis.perturbation import default_amounts
-from capsjax.analysis.probe import capsule_model, gather, variables_of
+from capsjax.analysis.probe import gather, variables_of
 from capsjax.errors import NotApplicable
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
 
 MOST_WEIGHTS = 3_800_000  # of one byte each: 5 MB of the page
 
@@ -18,14 +18,13 @@ MOST_WEIGHTS = 3_800_000  # of one byte each: 5 MB of the page
 def sliders_for(run: Run, images: np.ndarray) -> dict[str, Any]:
     """To fit, the decoder keeps only the inputs of these images' classes, and if it must, only
     every `step`th row and column of its picture."""
-    require_decoder(run)
+    layer = decoder_of(run)
     scores, capsules = gather(run, images, "scores", "capsules")
     labels = scores.argmax(-1)
     poses = capsules[np.arange(len(labels)), labels]
     classes, slots = np.unique(labels, return_inverse=True)
 
-    decoder = capsule_model(run).decoder_layer(run.image_shape)
-    params = variables_of(run, "decoder")["params"]
+    decoder, params = layer.module, variables_of(run, layer)["params"]
     names = [*(f"hidden_{index}" for index in range(len(decoder.widths))), "output"]
     kernels, biases = ([np.asarray(params[x][key]) for x in names] for key in ("kernel", "bias"))
     inputs = np.arange(len(kernels[0])).reshape(len(run.class_names), -1)

@@ -6,21 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.analysis.probe import require_one_class, scores_of, untrained
-from capsjax.data.dataset import Split
-from capsjax.data.labels import matching, name_of, strata
+from capsjax.analysis.probe import (
+    Split,
+    classifier,
+    described_test_images,
+    is_multi_label,
+    require_one_class,
+    scores_of,
+    untrained,
+)
 from capsjax.errors import CapsjaxError, listing
-from capsjax.training.held_out import test_data
-from capsjax.training.run import Run
+from capsjax.runs.run import Run
+from capsjax.tasks.classification import name_of
 
 CHOSEN, MOST_CHOSEN = 8, 16  # images that the page offers
 
 
 class Subject:
-    """Attributes:
-    test: all the test images, which `description` names.
-    chosen: rows of `test` for the sliders and the routing. The first is in the other figures too.
-    sample: that image, then others drawn at random, for the measurements that take many passes.
+    """The runs and images that every finding draws on.
+
+    Attributes:
+      test: all the test images, which `description` names.
+      chosen: rows of `test` for the sliders and the routing. The first is in other figures too.
+      sample: that image, then others drawn at random, for the measurements that take many passes.
     """
 
     def __init__(
@@ -32,7 +40,8 @@ class Subject:
                 f"{listing(sorted(odd))}. Compare runs of the same data."
             )
         self.run, self.other = run, other
-        self.description, self.test = test_data(run, data)
+        self.task, self.multiple = classifier(run), is_multi_label(run)
+        self.description, self.test = described_test_images(run, data)
         size = len(self.test.labels)
         if len(chosen) > MOST_CHOSEN or not all(0 <= row < size for row in chosen):
             raise CapsjaxError(
@@ -46,7 +55,7 @@ class Subject:
 
     def spread(self, count: int) -> list[int]:
         """The first test images, skipping any whose class is ahead of another's."""
-        labels = strata(self.test.labels)
+        labels = self.task.strata(self.test.labels)
         order = np.argsort(labels, kind="stable")
         ranks = np.empty(len(labels), int)
         ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
@@ -58,7 +67,7 @@ class Subject:
 
     @property
     def accuracy(self) -> float:
-        return matching(self.run.record.label_counts.predict(self.scores), self.test.labels).mean()
+        return self.task.matching(self.task.predict(self.scores), self.test.labels).mean()
 
     def label_of(self, row: int) -> str:
         return name_of(self.test.labels[row], self.run.class_names)

@@ -1,0 +1,158 @@
+"""Each finding: the figures and values that its place in the page's template needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from capsjax import analysis
+from capsjax.analysis.drawing import mosaic, short
+from capsjax.analysis.outcomes import rank_mistakes
+from capsjax.analysis.probe import require_one_class, rule_of
+from capsjax.analysis.report.embedding import picture_uri
+from capsjax.analysis.report.sliders import sliders_for
+from capsjax.analysis.report.subject import Subject
+from capsjax.analysis.steps import VIEWS, shown_classes, support_pictures
+from capsjax.analysis.viewpoint import TRANSFORMATIONS
+from capsjax.errors import CapsjaxError, NotApplicable
+from capsjax.runs.folder import RunFolder
+
+Finding = dict[str, Any]  # a matplotlib figure's key is also the name of its file
+
+
+def curves(subject: Subject) -> Finding:
+    try:
+        results = {name: analysis.training_curves(run) for name, run in subject.runs.items()}
+    except CapsjaxError as error:  # a run opens without its log
+        raise NotApplicable(str(error)) from None
+    spread = any(
+        "spread_loss" in line
+        for run in subject.runs.values()
+        for line in RunFolder(run.path).metrics()[:1]
+    )
+    return {"curves": analysis.plot_training_curves(results), "spread": spread}
+
+
+def confusion(subject: Subject) -> Finding:
+    require_one_class(subject.run)
+    counts, names = (
+        np.array(subject.task.confusions(subject.scores, subject.test.labels)),
+        subject.run.class_names,
+    )
+    wrong = counts - np.diag(counts.diagonal())
+    worst = zip(*np.unravel_index(np.argsort(-wrong, None)[:3], wrong.shape), strict=True)
+    return {
+        "confusion": analysis.plot_confusion_matrix(counts, names),
+        "worst": [(names[i], names[j], wrong[i, j]) for i, j in worst if wrong[i, j]],
+    }
+
+
+def mistakes(subject: Subject) -> Finding:
+    result = rank_mistakes(subject.run, *subject.test, subject.scores)
+    return {"mistakes": analysis.plot_confident_mistakes(result, subject.run.class_names)}
+
+
+def reconstructions(subject: Subject) -> Finding:
+    run, images = subject.run, subject.test.images[subject.spread(12)]
+    if subject.multiple:
+        return {
+            "separation": analysis.plot_separation(
+                analysis.separation(run, images), run.class_names
+            )
+        }
+    result = analysis.reconstructions(run, images)
+    return {"reconstructions": analysis.plot_reconstructions(result, run.class_names)}
+
+
+def perturbations(subject: Subject) -> Finding:
+    result = analysis.perturbations(subject.run, subject.sample.images[0])
+    name = subject.run.class_names[result.label]
+    return {"perturbations": analysis.plot_perturbations(result), "name": name}
+
+
+def sliders(subject: Subject) -> Finding:
+    return sliders_for(subject.run, subject.test.images[subject.chosen])
+
+
+def couplings(subject: Subject) -> Finding:
+    run, alike = subject.run, subject.task.matching(subject.test.labels, subject.sample.labels[0])
+    _require_choice(subject)
+    peers = subject.test.images[alike][: len(subject.sample.labels)]
+    finding: Finding = {"name": subject.label_of(subject.chosen[0])}
+    for key, images, title in (
+        ("couplings", subject.sample.images[:1], f"one image of {short(finding['name'])}"),
+        ("class_couplings", peers, f"mean of {len(peers):,} images of {short(finding['name'])}"),
+    ):
+        results = {f"Trained: {title}": analysis.mean_couplings(run, images)}
+        results["Untrained"] = analysis.mean_couplings(subject.untrained, images)
+        finding[key] = analysis.plot_coupling_graph(results, run.class_names)
+    return finding
+
+
+def steps(subject: Subject) -> Finding:
+    names = subject.run.class_names
+    results = [analysis.routing_steps(subject.run, x) for x in subject.test.images[subject.chosen]]
+    images = [
+        {
+            "names": [names[index] for index in shown_classes(result)],
+            "scores": result.scores[:, shown_classes(result)].astype(float).round(3).tolist(),
+            "pictures": [picture_uri(mosaic(rows)) for rows in support_pictures(result)],
+        }
+        for result in results
+    ]
+    return {
+        "routing_steps": analysis.plot_routing_steps(results[0], names),
+        "images": images,
+        "views": VIEWS,
+        "grid": results[0].by_capsule.shape[2:],
+        "averaging": rule_of(subject.run).averages,
+    }
+
+
+def equivariance(subject: Subject) -> Finding:
+    return {
+        kind: analysis.plot_equivariance(subject.of_each(analysis.equivariance, kind))
+        for kind in TRANSFORMATIONS
+    }
+
+
+def scrambling(subject: Subject) -> Finding:
+    tiles = range(2, 1 + min(4, *subject.run.image_shape[:2]))
+    if not tiles:
+        raise NotApplicable("The images are too small to cut into tiles.")
+    results = subject.of_each(analysis.scrambling, tiles)
+    falls = [(name, result.fall[1]) for name, result in results.items()]
+    return {"scrambling": analysis.plot_scrambling(results), "falls": falls}
+
+
+def changes(subject: Subject) -> Finding:
+    _require_choice(subject)
+    return analysis.routing_changes(subject.run, *subject.sample)._asdict()
+
+
+def iterations(subject: Subject) -> Finding:
+    result = analysis.accuracy_by_iterations(subject.run, *subject.sample)
+    return {"iterations": analysis.plot_accuracy_by_iterations(result)}
+
+
+def entropy(subject: Subject) -> Finding:
+    images = subject.sample.images
+    results = {"trained": analysis.entropy_by_iteration(subject.run, images)}
+    results["untrained"] = analysis.entropy_by_iteration(subject.untrained, images)
+    return {"entropy": analysis.plot_entropy_by_iteration(results, len(subject.run.class_names))}
+
+
+def activity(subject: Subject) -> Finding:
+    result = analysis.capsule_activity(subject.run, subject.sample.images)
+    return {"activity": analysis.plot_capsule_activity(result)}
+
+
+def _require_choice(subject: Subject) -> None:
+    if rule_of(subject.run).equal_couplings:
+        raise NotApplicable("Under uniform routing, every child couples equally to every class.")
+
+
+FINDINGS: list[Callable[[Subject], Finding]] = [
+    *(curves, confusion, mistakes, reconstructions, perturbations, sliders, couplings, steps),
+    *(equivariance, scrambling, changes, iterations, entropy, activity),
+]

@@ -1,0 +1,180 @@
+"""Every config key. The defaults, the checks, `--help` and docs/config.md all come from here.
+
+A key that a run's config.json lacks takes the default here, so the default of a new key must
+give the behaviour from before it existed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict, config_dict
+
+from capsjax.config.checks import (
+    AMOUNT,
+    COUNT,
+    COUNTS,
+    FRACTION,
+    POSITIVE,
+    SHARE,
+    SIZE,
+    SWITCH,
+    TEXT,
+    UNIT,
+    Check,
+    one_of,
+    whole,
+)
+
+Condition = tuple[Callable[[ConfigDict], bool], str]  # a test, and the words for its failure
+
+
+class Key(NamedTuple):
+    """A key whose default is None may be unset, and so may any that a network reads.
+
+    Attributes:
+      applies: when the key has an effect. Overriding it at other times is an error.
+      free_on_resume: whether a run may go on with another value.
+    """
+
+    default: Any
+    check: Check
+    doc: str
+    applies: Condition | None = None
+    free_on_resume: bool = False
+
+
+def _when(key: str, value: str) -> Condition:
+    return lambda config: config[key] == value, f"unless {key} is {value}"
+
+
+def _free(default: Any, check: Check, doc: str, applies: Condition | None = None) -> Key:
+    return Key(default, check, doc, applies, free_on_resume=True)
+
+
+_COSINE, _EXPONENTIAL = _when("schedule.name", "cosine"), _when("schedule.name", "exponential")
+_AFFINE, _MARGIN = _when("scene.name", "affine"), _when("model.loss", "margin")
+_SPREAD = _when("model.loss", "spread")
+_NAMED: Condition = lambda config: config.data.path is None, "when data.path is set"
+_SCENE: Condition = lambda config: config.scene.name is not None, "unless scene.name is set"
+_DECODER: Condition = (
+    lambda config: config.loss.reconstruction_weight != 0,
+    "when loss.reconstruction_weight is 0",
+)
+
+# fmt: off
+SECTIONS: dict[str, dict[str, Key]] = {
+    "Training": {
+        "task": Key(None, TEXT, "`classification` or `multi_label`; unset, the labels decide"),
+        "seed": Key(0, whole(0), "of the weights, the order of the images and the augmentation"),
+        "batch_size": Key(128, COUNT, "over all devices"),
+        "accumulate_steps": Key(1, COUNT, "computes each batch in this many pieces, to save memory"),
+        "num_epochs": _free(None, POSITIVE, "the run's length, in passes over the training images"),
+        "num_steps": _free(None, COUNT, "the run's length, in batches"),
+        "learning_rate": Key(1e-3, POSITIVE, "at its peak"),
+        "optimiser.name": Key("adam", one_of("adam", "muon"), "or `muon`, which makes each convolution's update nearly orthogonal, at the size of Adam's, and leaves the other weights to Adam"),
+        "optimiser.weight_decay": Key(0.0, AMOUNT, "of the convolutions' kernels, as in AdamW"),
+        "schedule.name": Key("cosine", one_of("cosine", "exponential", "constant"), "or `exponential`, or `constant`"),
+        "schedule.warmup_fraction": Key(0.05, FRACTION, "of the run, for `cosine`", _COSINE),
+        "schedule.decay_rate": Key(0.96, POSITIVE, "the factor of `exponential`", _EXPONENTIAL),
+        "schedule.decay_steps": Key(2000, COUNT, "the steps over which that factor applies", _EXPONENTIAL),
+        "schedule.minimum": Key(1e-6, AMOUNT, "the least rate of `exponential`", _EXPONENTIAL),
+        "init_from": Key(None, TEXT, "a run whose weights to start from"),
+        "log_every_steps": _free(10, COUNT, "between lines of metrics"),
+        "eval_every_steps": _free(None, COUNT, "unset, about once an epoch, and more often in a short run"),
+        "checkpoint_every_steps": _free(None, COUNT, "unset, every 45 seconds"),
+    },
+    "Data": {
+        "data.name": _free(None, TEXT, "a tensorflow-datasets name, or `mnist_sample`", _NAMED),
+        "data.path": _free(None, TEXT, "[a folder or file](data.md) to read in its place"),
+        "data.image_size": Key(None, SIZE, "a side, or height and width; unset, from the training images"),
+        "data.channels": Key(None, COUNT, "unset, from the training images"),
+        "data.test_fraction": Key(0.15, FRACTION, "to hold out, if the data has no test split"),
+        "data.validation_fraction": Key(0.1, FRACTION, "of the rest, if it has no validation split"),
+        "data.train_fraction": Key(1.0, SHARE, "trains on this share of each class, and at least one image"),
+        "data.split_seed": Key(0, whole(0), "of both cuts and of that share; `seed` does not move them"),
+        "data.balanced": Key(None, SWITCH, "draws classes evenly; unset, if one class has over 3 times the images of another"),
+        "data.stereo": Key(False, SWITCH, "adds smallNORB's second image as a channel", _NAMED),
+        "augment.shift": Key(2, whole(0), "the most pixels each way"),
+        "augment.rotate": Key(0.0, AMOUNT, "the most degrees each way"),
+        "augment.zoom": Key(0.0, FRACTION, "the largest change, as a fraction"),
+        "augment.brightness": Key(0.0, UNIT, "the largest change, as a fraction"),
+        "augment.contrast": Key(0.0, UNIT, "the largest change, as a fraction"),
+        "augment.flip": Key(False, SWITCH, "left to right"),
+        "augment.fill": Key("zero", one_of("zero", "edge"), "what comes into view at the border; or `edge`"),
+    },
+    "Scenes": {
+        "scene.name": Key(None, one_of("overlap", "affine", "crop"), "`overlap`, `affine` or `crop`"),
+        "scene.side": Key(None, COUNT, "of the square canvas or crop", _SCENE),
+        "scene.rotate": Key(20.0, AMOUNT, "the most degrees either way, for `affine`", _AFFINE),
+        "scene.shear": Key(0.2, FRACTION, "the most either way on each axis, for `affine`", _AFFINE),
+        "scene.zoom": Key(0.2, FRACTION, "the most either way on each axis, for `affine`", _AFFINE),
+    },
+    "Loss": {
+        "model.loss": Key(None, one_of("margin", "spread", "cross_entropy", "binary_cross_entropy"), "`margin`, `spread`, `cross_entropy` or `binary_cross_entropy`; unset, the one that suits the network and its rule"),
+        "loss.m_plus": Key(0.9, UNIT, "the margin loss's m⁺", _MARGIN),
+        "loss.m_minus": Key(0.1, UNIT, "its m⁻", _MARGIN),
+        "loss.absent_weight": Key(0.5, AMOUNT, "its λ", _MARGIN),
+        "loss.spread_start": Key(0.2, UNIT, "the spread loss's first margin, which rises linearly", _SPREAD),
+        "loss.spread_end": Key(0.9, UNIT, "its margin at the end of the run", _SPREAD),
+        "loss.reconstruction_weight": Key(None, AMOUNT, "times the squared error summed over pixels; unset, 0.0005 × 784 / pixels; 0 removes the decoder"),
+    },
+    "Model": {
+        "model.name": Key("capsnet", TEXT, "one of the [networks](routing.md#networks), or [your own](extending.md#a-network)"),
+        "model.routing": Key("dynamic", TEXT, "one of the [rules](routing.md), or [your own](extending.md#a-rule)"),
+        "model.backbone": Key(None, TEXT, "[your own](extending.md#a-backbone), in place of Conv1"),
+        "model.num_iterations": Key(3, COUNT, "for the rules that iterate"),
+        "model.leaky": Key(False, SWITCH, "as in `capsjax.routing`"),
+        "model.stop_gradient": Key(False, SWITCH, "as in `capsjax.routing`"),
+        "model.routing_bias": Key(False, SWITCH, "learns the bias of `capsjax.routing`"),
+        "model.stem_channels": Key(None, COUNTS, "3x3 stride-2 convolutions ahead of all else; unset, enough for the image size"),
+        "model.conv_channels": Key(256, COUNT, "of Conv1"),
+        "model.conv_kernel": Key(9, COUNT, "of Conv1"),
+        "model.conv_stride": Key(1, COUNT, "of Conv1"),
+        "model.primary_types": Key(32, COUNT, "primary capsules at each position"),
+        "model.primary_dim": Key(8, COUNT, "numbers in a primary capsule"),
+        "model.primary_kernel": Key(9, COUNT, "of PrimaryCaps"),
+        "model.primary_stride": Key(2, COUNT, "of PrimaryCaps"),
+        "model.capsule_types": Key((16, 16), COUNTS, "of each convolutional capsule layer of `matrix`"),
+        "model.cnn_channels": Key((32, 64), COUNTS, "of the convolutions of `cnn`"),
+        "model.cnn_widths": Key((128,), COUNTS, "of the hidden layers of `cnn`"),
+        "model.block_channels": Key((32, 64, 128), COUNTS, "of each convolution of `deep` and `linear`"),
+        "model.block_kernels": Key((5, 3, 3), COUNTS, "of the same"),
+        "model.block_strides": Key((2, 1, 2), COUNTS, "of the same"),
+        "model.standardise": Key(False, SWITCH, "gives each image a mean of 0 and a variance of 1, inside the model"),
+        "model.padding": Key("VALID", one_of("VALID", "SAME"), "or `SAME`"),
+        "model.class_dim": Key(16, COUNT, "numbers in a class capsule; in `matrix`, in every pose, and a square"),
+        "model.decoder_widths": Key((512, 1024), COUNTS, "of the decoder's hidden layers", _DECODER),
+        "model.decoder_max_side": Key(64, COUNT, "a larger image is drawn at this size and enlarged", _DECODER),
+        "model.official_init": Key(False, SWITCH, "the initial weights and PrimaryCaps scaling of the authors' code"),
+        "model.fast": Key(None, SWITCH, "the [fast path](performance.md); unset, on a CPU only"),
+        "model.dtype": Key("float32", one_of("float32", "bfloat16"), "or `bfloat16`"),
+    },
+}
+# fmt: on
+KEYS = {name: key for section in SECTIONS.values() for name, key in section.items()}
+# The keys under these belong to their owners, which declare them as fields.
+OPEN_GROUPS = {
+    "model.options": "any field of the network",
+    "model.routing_options": "any field of the routing rule",
+}
+
+
+class Options(ConfigDict):
+    """A group that takes new keys, even inside a locked config."""
+
+    def lock(self) -> "Options":
+        return self
+
+
+def default_config() -> ConfigDict:
+    """Gives the paper's network with no data named. docs/config.md explains each key."""
+    config = ConfigDict()
+    for name, key in KEYS.items():
+        group, _, last = name.rpartition(".")
+        if group and group not in config:
+            config[group] = ConfigDict()
+        unset = config_dict.placeholder(key.check.kind)
+        (config[group] if group else config)[last] = unset if key.default is None else key.default
+    for name in OPEN_GROUPS:
+        config.model[name.removeprefix("model.")] = Options(type_safe=False)
+    return config.lock()

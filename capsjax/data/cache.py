@@ -1,0 +1,61 @@
+"""Keeps large arrays on the disk, and maps them into memory.
+
+An entry is an .npy file. Its name has one part for what it is made from, and one that changes
+with that source. It gets the name only once it is whole, and then replaces any older entry.
+"""
+
+import hashlib
+import math
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import filelock
+import numpy as np
+
+from capsjax.errors import CapsjaxError
+from capsjax.files import cache_folder, replacing
+
+LARGEST_IN_MEMORY = 10**9  # bytes of a data set, which any laptop can spare
+
+
+def cached_file(
+    origin: str, version: str, size: int, write: Callable[[BinaryIO], Any]
+) -> np.ndarray:
+    """Maps the entry for this `version` of `origin`, first calling `write` if there is none."""
+    folder = cache_folder() / "examples"
+    name, suffix = (hashlib.sha256(ascii(x).encode()).hexdigest()[:20] for x in (origin, version))
+    file = folder / f"{name}-{suffix}.npy"
+    remedy = "Free some space, use fewer or smaller images, or set XDG_CACHE_HOME to another disk."
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / f"{name}.lock"):  # so that only one process builds it
+            with suppress(FileNotFoundError, EOFError, ValueError):  # it is absent, or cut short
+                return np.load(file, mmap_mode="r")
+            for outdated in folder.glob(f"{name}-*"):
+                outdated.unlink()
+            if size > (free := shutil.disk_usage(folder).free):
+                raise CapsjaxError(
+                    f"The examples need {size / 1e9:,.1f} GB in {folder}, and {free / 1e9:,.1f} GB "
+                    f"is free. {remedy}"
+                )
+            with replacing(file) as stream:
+                write(stream)
+            return np.load(file, mmap_mode="r")
+    except OSError as error:
+        raise CapsjaxError(f"Cannot cache the examples in {folder}: {error}. {remedy}") from error
+
+
+def cached_array(
+    origin: str, version: str, shape: tuple[int, ...], dtype: str, pieces: Iterable[np.ndarray]
+) -> np.ndarray:
+    """Maps an entry, which is written from `pieces`, runs of its rows, only if there is none."""
+
+    def write(stream: BinaryIO) -> None:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        for piece in pieces:
+            stream.write(np.ascontiguousarray(piece, dtype).data)
+
+    return cached_file(origin, version, math.prod(shape) * np.dtype(dtype).itemsize, write)

@@ -1,0 +1,31 @@
+"""Writes files so that a crash or a full disk never leaves half of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """Opens a draft, which takes the place of `file` only once it is whole and on the disk."""
+    draft = file.with_name(f"{file.name}.tmp")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_text(file: Path, text: str) -> None:
+    with replacing(file) as stream:
+        stream.write(text.encode(errors="backslashreplace"))
+
+
+def cache_folder() -> Path:
+    """Gives the folder for whatever capsjax can make again, and which is safe to delete."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "capsjax"

@@ -1,0 +1,161 @@
+"""From a config and a source to a task and its data set: splits, labels, pixels and scenes."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from capsjax.data.dataset import Dataset
+from capsjax.data.examples import Stored, pieces_of
+from capsjax.data.preprocess import Preprocessing, plan
+from capsjax.data.scenes import SCENES, Scene
+from capsjax.data.source import Part, Source
+from capsjax.data.sources import open_source
+from capsjax.data.splitting import hold_out, share_of_each_class
+from capsjax.data.storing import is_large, store
+from capsjax.errors import CapsjaxError, listing, setting, warn
+from capsjax.registry import options_of
+from capsjax.runs.record import stored_form, task_from
+from capsjax.tasks import TASKS, Task
+
+SPLITS = ("train", "validation", "test")
+DIMMEST = 16  # of 255: images that are no brighter were most likely scaled by mistake
+# Each random choice has a stream of its own under `data.split_seed`. Runs rely on these numbers.
+STREAMS = {
+    "test": 0,
+    "validation": 1,
+    "share": 2,
+    "validation scenes": 3,
+    "test scenes": 4,
+    "other scenes": 5,
+}
+Rows = dict[str, tuple[str, np.ndarray]]  # for each split, the part that it is from and its rows
+
+
+def source_of(config: ConfigDict, data: Any = None, first_format: int | None = None) -> Source:
+    """Opens `data`, or else the config's, as a run that began in `first_format` reads it."""
+    keys = config.data
+    source = open_source(keys.name, keys.path if data is None else data, keys.stereo)
+    for part in source.parts.values() if first_format == 1 else ():
+        x: Any = part.pictures  # format 1 takes any split of wide integers that fit for bytes
+        wide = isinstance(x, np.ndarray) and x.dtype.kind in "ui" and x.dtype.itemsize != 2
+        if wide and x.size and x.min() >= 0 and x.max() <= 255:
+            part.pictures = x.astype(np.uint8, copy=False)
+    return source
+
+
+def assemble(config: ConfigDict, source: Source) -> tuple[Dataset, Task]:
+    keys, given = config.data, {name: part for name, part in source.parts.items() if len(part)}
+    if "train" not in given:
+        raise CapsjaxError(
+            f"Found no training images among {source.description}. Add a train split."
+        )
+    _require_separate_groups(given)
+    needed = config.scene.name and SCENES[config.scene.name].source_task
+    if needed and given["train"].task != needed:
+        raise CapsjaxError(
+            f"Only images of one class each can {config.scene.name}. Unset scene.name."
+        )
+    rows = _cut(config, given)
+    parts = {split: given[name].take(chosen) for split, (name, chosen) in rows.items()}
+    task = TASKS.find(needed or config.task or given["train"].task).of(source, parts)
+
+    size = (keys.image_size,) * 2 if isinstance(keys.image_size, int) else keys.image_size
+    to = plan([part.pictures for part in parts.values()], size, keys.channels)
+    to, stores = _store_all(given, task, to, may_be_grey=keys.channels is None)
+    train, validation, test = (stores[name].subset(chosen) for name, chosen in rows.values())
+    if not any(piece["images"].max() > DIMMEST for piece in pieces_of(train)):
+        warn(f"The images are nearly black: no pixel is above {DIMMEST} of 255. Rescale them.")
+    if keys.train_fraction < 1:  # last, so that nothing else depends on it
+        seed = keys.split_seed, STREAMS["share"]
+        train = train.subset(
+            share_of_each_class(task.strata(train.labels), keys.train_fraction, seed)
+        )
+    held_out = {
+        name: parts[name].ids.tolist() for name in ("test", "validation") if name not in given
+    }
+    count = sum(map(len, given.values()))
+    strata, uneven = task.strata(train.labels), task.is_uneven(train.labels)
+    data = Dataset(source.description, to, train, validation, test, strata, uneven, held_out, count)
+    task = task.fitted(train.labels)
+    return _staged(config, data, task, validation, test) if config.scene.name else (data, task)
+
+
+def _require_separate_groups(parts: dict[str, Part]) -> None:
+    for (one, first), (other, second) in itertools.combinations(parts.items(), 2):
+        if first.groups is None or second.groups is None:
+            continue
+        if len(shared := np.intersect1d(first.groups, second.groups)):
+            raise CapsjaxError(
+                f"The {one} and {other} splits share the groups {listing(shared)}. "
+                "Keep each group in one split, or remove the split column."
+            )
+
+
+def _cut(config: ConfigDict, given: dict[str, Part]) -> Rows:
+    """Cuts whichever of the test and validation splits the source lacks from its training part."""
+    rows = {name: (name, np.arange(len(part))) for name, part in given.items()}
+    for name in (x for x in ("test", "validation") if x not in given):
+        left = rows["train"][1]
+        part, fraction = given["train"].take(left), config.data[f"{name}_fraction"]
+        strata = TASKS.find(part.task).strata(part.labels)
+        held = hold_out(strata, part.groups, fraction, (config.data.split_seed, STREAMS[name]))
+        rows["train"], rows[name] = ("train", left[~held]), ("train", left[held])
+    if config.data.test_fraction and not len(rows["test"][1]):
+        raise CapsjaxError(
+            "There are too few images or groups to hold any out for testing. Add more."
+        )
+    return {split: rows[split] for split in SPLITS}
+
+
+def _store_all(
+    parts: dict[str, Part], task: Task, to: Preprocessing, may_be_grey: bool
+) -> tuple[Preprocessing, dict[str, Stored]]:
+    """Prepares each part. If all the images turn out to be grey, they keep one channel."""
+    large = is_large(sum(map(len, parts.values())), to)
+    stores = {name: store(part, task.encode(part), to, large) for name, part in parts.items()}
+    images = (piece["images"] for examples in stores.values() for piece in pieces_of(examples))
+    if may_be_grey and to.channels == 3 and all((x == x[..., :1]).all() for x in images):
+        to = dataclasses.replace(to, channels=1)
+        for name, old in stores.items():
+            stores[name] = store(parts[name], old.labels, to, large, ready=old.images[..., :1])
+    return to, stores
+
+
+def scene_over(source: Stored, config: ConfigDict, num_classes: int) -> Scene:
+    if config.scene.side is None:
+        raise CapsjaxError(f"A scene needs a size. Set {setting('scene.side')}.")
+    cls = SCENES[config.scene.name]
+    options = {key: x for key, x in config.scene.items() if key in options_of(cls)}
+    return cls(source, num_classes, **options)
+
+
+def stream(config: ConfigDict, name: str) -> np.random.Generator:
+    return np.random.default_rng((config.data.split_seed, STREAMS[name]))
+
+
+def _staged(
+    config: ConfigDict, data: Dataset, task: Task, validation: Stored, test: Stored
+) -> tuple[Dataset, Task]:
+    """Wraps each split in the config's scene."""
+    scene, *held = (scene_over(x, config, task.num_outputs) for x in (data.train, validation, test))
+    task, to = task_from({**stored_form(task), **scene.task}), data.preprocessing
+    if config.task not in (None, stored_form(task)["name"]):
+        raise CapsjaxError(
+            f"{config.scene.name} scenes are no {config.task} task. Unset {setting('task')}."
+        )
+    uncropped = to.shape[:2] if scene.crops else None
+    staged = dataclasses.replace(
+        data,
+        description=f"{config.scene.name} scenes from {data.description}",
+        preprocessing=dataclasses.replace(
+            to, height=scene.side, width=scene.side, uncropped=uncropped
+        ),
+        validation=held[0].validation(stream(config, "validation scenes")),
+        test=held[1].test(stream(config, "test scenes")),
+        scene=scene,
+        other_tests=held[1].other_tests(stream(config, "other scenes")),
+    )
+    return staged, task

@@ -1,0 +1,119 @@
+"""The files of a run. docs/runs.md describes the format."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from capsjax.config.reading import complete
+from capsjax.errors import CapsjaxError, argument
+from capsjax.files import replace_text
+from capsjax.runs.checkpoints import Checkpoints
+from capsjax.runs.record import FORMAT_VERSION, Record
+
+METRICS = "metrics.jsonl"
+_LOCK = ".lock"
+_NO_CONTENT = {_LOCK, "run.json.tmp", ".DS_Store"}
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def is_run(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def require_run_or_empty(self) -> None:
+        if self.is_run():
+            self.record()
+        elif self.path.is_file() or {path.name for path in self.path.glob("*")} - _NO_CONTENT:
+            raise CapsjaxError(
+                f"{self.path} is neither a run nor an empty folder. "
+                f"Choose another {argument('workdir')}."
+            )
+
+    def has_results(self) -> bool:
+        return bool(self.checkpoints.steps()) or self.summary() is not None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise CapsjaxError(
+                f"Another process is training in {self.path}. "
+                f"Stop it, or choose another {argument('workdir')}."
+            ) from None
+        with lock:
+            yield
+
+    def begin(self, config: ConfigDict, record: Record, held_out: dict[str, list]) -> None:
+        """Marks the run unfinished, and records what it trains."""
+        (self.path / "summary.json").unlink(missing_ok=True)
+        self.write("run.json", record.to_json())
+        self.write("config.json", config.to_dict())
+        self.write("splits.json", held_out)
+
+    def record(self) -> Record:
+        if not self.is_run():
+            raise CapsjaxError(
+                f"{self.path} is not a run: it has no run.json. "
+                "Name a folder that training wrote, such as runs/quickstart."
+            )
+        fields = self._read("run.json")
+        version = fields.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise CapsjaxError(
+                f"{self.path} has format {version}, and this capsjax reads up to "
+                f"{FORMAT_VERSION}. Upgrade capsjax."
+            )
+        try:
+            return Record.from_json(fields)
+        except CapsjaxError:
+            raise
+        except (KeyError, TypeError, ValueError):
+            raise self._damaged("run.json") from None
+
+    def config(self) -> ConfigDict:
+        values = self._read("config.json")
+        try:
+            return complete(values)
+        except CapsjaxError as error:
+            raise CapsjaxError(f"Cannot use {self.path / 'config.json'}. {error}") from None
+
+    def held_out(self) -> dict[str, list]:
+        return self._read("splits.json")
+
+    def summary(self) -> dict[str, Any] | None:
+        """It is None until the run has finished."""
+        return self._read("summary.json") if (self.path / "summary.json").exists() else None
+
+    def metrics(self) -> list[dict[str, float]]:
+        """Gives the logged lines, less any last one that a trainer has yet to finish."""
+        try:
+            return list(map(json.loads, (self.path / METRICS).read_bytes().split(b"\n")[:-1]))
+        except (FileNotFoundError, ValueError):
+            raise self._damaged(METRICS) from None
+
+    def write(self, name: str, value: dict[str, Any]) -> None:
+        replace_text(self.path / name, json.dumps(value, indent=2) + "\n")
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (FileNotFoundError, TypeError, ValueError):
+            raise self._damaged(name) from None
+
+    def _damaged(self, name: str) -> CapsjaxError:
+        return CapsjaxError(
+            f"{self.path / name} is missing, damaged or not capsjax's. "
+            "Restore it from a copy, or use another folder."
+        )

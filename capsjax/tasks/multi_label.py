@@ -1,0 +1,144 @@
+"""Any number of classes for each image. Labels and predictions are booleans (examples, classes)."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from capsjax.data.source import Part, Source
+from capsjax.errors import CapsjaxError, setting, warn
+from capsjax.models.anatomy import Anatomy
+from capsjax.models.output import Output
+from capsjax.tasks.base import Figures, Table
+from capsjax.tasks.classification import Classification
+
+THRESHOLD = 0.5  # a score is a probability, so above this a class is more likely there than not
+
+
+@dataclass(frozen=True)
+class MultiLabel(Classification):
+    """An image counts as right only if all its classes are.
+
+    Attributes:
+      label_counts: the fewest and the most classes that a training image has.
+    """
+
+    loss_on_logits = "binary_cross_entropy"
+    label_counts: tuple[int, int] = (1, 1)
+
+    @classmethod
+    def of(cls, source: Source, parts: Mapping[str, Part]) -> Self:
+        train = parts["train"]
+        if train.task == "multi_label" and (train.labels.sum(1) == 1).all():
+            raise CapsjaxError(
+                "Each training image has one class, but some held-out image has several or none. "
+                "Correct its label, or add such images to the training split."
+            )
+        return super().of(source, parts)
+
+    @classmethod
+    def classes_in(cls, part: Part) -> set[str]:
+        """Rows of zeros and ones name their classes by column, from 0."""
+        if part.task != "multi_label":
+            return super().classes_in(part)
+        return set(map(str, np.flatnonzero(part.labels.any(0))))
+
+    def encode(self, part: Part) -> np.ndarray:
+        if part.task != "multi_label":
+            return super().marks(super().encode(part))
+        number, labels = self.numbers_for(part), np.zeros((len(part), self.num_outputs), bool)
+        for name in self.classes_in(part):
+            labels[:, number[name]] = part.labels[:, int(name)]
+        return labels
+
+    def fitted(self, labels: np.ndarray) -> Self:
+        counts = labels.sum(1)
+        return dataclasses.replace(self, label_counts=(int(counts.min()), int(counts.max())))
+
+    @staticmethod
+    def strata(labels: np.ndarray) -> np.ndarray:
+        """An image counts under its rarest class, or under -1 if it has none."""
+        rarest = np.where(labels, labels.sum(0), np.inf).argmin(1)
+        return np.where(labels.any(1), rarest, -1)
+
+    def is_uneven(self, labels: np.ndarray) -> bool:
+        return False
+
+    def check(self, loss: str, anatomy: Anatomy, model: Any) -> None:
+        super().check(loss, anatomy, model)
+        (fewest, most), ranks_only = self.label_counts, loss in ("spread", "cross_entropy")
+        scorer = anatomy.rule if anatomy.rule and anatomy.output.logits is None else model
+        if fewest < most and (ranks_only or getattr(scorer, "scores_sum_to_one", False)):
+            cause = f"the {loss} loss only ranks them" if ranks_only else "these scores sum to 1"
+            remedy = f"Leave {setting('model.loss')} unset"
+            if anatomy.rule:
+                remedy = "Use dynamic, attention or em routing, with the margin loss"
+            raise CapsjaxError(
+                f"Images have from {fewest} to {most} classes, and {cause}. {remedy}."
+            )
+
+    def hint(self, labels: Array) -> Array:
+        """Gives as many indices as an image can have classes, those that are present first."""
+        return jnp.argsort(~labels, -1, stable=True)[:, : self.label_counts[1]]
+
+    def picture(self, output: Output, labels: Array) -> Any:
+        """Adds up what the decoder drew for each of an image's classes."""
+        if (drawn := output.reconstructions) is None or drawn.ndim == 4:  # one picture in all
+            return drawn
+        present = jnp.arange(drawn.shape[1])[None] < labels.sum(-1, keepdims=True)
+        return jnp.sum(drawn * present[..., None, None, None], 1)
+
+    def predict(self, scores: Any) -> Any:
+        """Chooses the classes over the threshold, but as many as a training image may have."""
+        fewest, most = self.label_counts
+        ranks = (-scores).argsort(-1, stable=True).argsort(-1)
+        return (ranks < fewest) | ((ranks < most) & (scores > THRESHOLD))
+
+    def marks(self, labels: Any) -> Any:
+        return labels
+
+    @property
+    def is_binary(self) -> bool:
+        return False
+
+    @property
+    def _span(self) -> str:
+        return " to ".join(map(str, sorted({*self.label_counts})))
+
+    def describe(self, labels: np.ndarray) -> tuple[str, str]:
+        title, line = super().describe(labels)
+        return title, f"{line}; an image has {self._span}, and all must be right"
+
+    def confusions(self, scores: np.ndarray, labels: np.ndarray) -> None:
+        return None
+
+    def assess(self, scores: np.ndarray, labels: np.ndarray) -> Figures:
+        """Adds each label's own accuracy, and their mean, which is what MedMNIST reports."""
+        counts = labels.sum(1)
+        if beyond := np.sum(counts != counts.clip(*self.label_counts)):
+            warn(
+                f"The run predicts {self._span} classes for each image, as in its training, so it "
+                f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "
+                "Go by each class's figures, or train on such images."
+            )
+        figures, each = super().assess(scores, labels), (self.predict(scores) == labels).mean(0)
+        for name, accuracy in zip(self.class_names, each.tolist(), strict=True):
+            figures["classes"][name]["accuracy"] = accuracy
+        return {**figures, "label_accuracy": float(each.mean())}
+
+    def assessment_tables(self, figures: Figures) -> list[tuple[str, Table]]:
+        (_, overall), *rest = super().assessment_tables(figures)
+        overall.append(["Accuracy, mean over labels", f"{figures['label_accuracy']:.2%}", ""])
+        caption = (
+            "Accuracy needs all of an image's classes right. Balanced accuracy is mean recall."
+        )
+        return [(caption, overall), *rest]
+
+    def answers(self, scores: np.ndarray) -> list[Figures]:
+        names = np.array(self.class_names)
+        pairs = zip(self.predict(scores), super().answers(scores), strict=True)
+        return [{"class": x["class"], "classes": names[said].tolist(), **x} for said, x in pairs]

@@ -1,0 +1,59 @@
+"""`capsjax.train`, which the train and sweep commands call too."""
+
+import os
+import shutil
+import signal
+import tempfile
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from capsjax.errors import IN_SHELL, Stopped
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.run import Run, load
+from capsjax.training.overrides import load_config
+from capsjax.training.processes import is_lead
+from capsjax.training.trainer import launch
+
+
+def train(
+    config: Any,
+    workdir: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run:
+    """Trains a network, or resumes or extends its run, and gives what `capsjax.load` gives.
+
+    An interrupt saves the run and then raises `KeyboardInterrupt`, whose message names the folder
+    to resume. In a job of several processes, all but the first get None.
+
+    Args:
+      config, overrides: as for `capsjax.load_config`.
+      workdir: the run's folder. None makes a temporary one, which lasts as long as the result.
+      data: in place of the config's, a path; (images, labels); or a dict of such pairs under
+        "train" and, if you have them, "validation" and "test".
+    """
+    config = load_config(config, overrides)
+    if isinstance(data, str | os.PathLike):
+        config.data.path, data = os.fspath(data), None
+    elif data is not None:
+        config.data.name = config.data.path = None
+    folder = RunFolder(tempfile.mkdtemp(prefix="capsjax-") if workdir is None else workdir)
+    run: Any = None
+    try:
+        launch(config, folder, data)
+        run = load(folder.path) if is_lead() else None
+    except Stopped as stop:
+        if IN_SHELL.get():
+            raise
+        if stop.signal_number != signal.SIGINT:  # the program's own handler now has its turn
+            signal.raise_signal(stop.signal_number)
+        remedy = f"To resume, train again with workdir={str(folder.path)!r}."
+        raise Stopped(f"{stop} {remedy}", stop.signal_number) from None
+    finally:
+        if workdir is None and run:
+            weakref.finalize(run, shutil.rmtree, folder.path, ignore_errors=True)
+        elif workdir is None and not folder.checkpoints.steps():
+            shutil.rmtree(folder.path)
+    return run

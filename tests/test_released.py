@@ -1,0 +1,58 @@
+"""Run folders and a config file from commit 8b76582, with what that release made of them.
+
+Never write these fixtures again: they stand for what users already have.
+"""
+
+import hashlib
+import json
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT, TINY, digits, metrics, shared, succeeded, summary
+
+import capsjax
+from capsjax import analysis
+
+RELEASED = ROOT / "tests" / "fixtures" / "released"
+RUNS = sorted(path.parent.name for path in RELEASED.glob("*/run.json"))
+
+
+@pytest.fixture(autouse=True)
+def beside_their_data(tmp_path_factory, monkeypatch):
+    write_all = runpy.run_path(RELEASED / "datasets.py")["write_all"]
+    monkeypatch.chdir(shared(tmp_path_factory, "released", write_all))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_path):
+    folder = shutil.copytree(RELEASED / name, tmp_path / "run")
+    expected, run = json.loads((RELEASED / f"{name}.json").read_text()), capsjax.load(folder)
+    np.testing.assert_allclose(run.scores(digits((0, 1, 2), 5)[0]), expected["scores"], atol=1e-4)
+
+    # With the very command that began it, and then from the folder as this release has left it.
+    flags = [*expected["overrides"], f"num_steps={expected['resumed']['step']}"]
+    command = "train", f"--config={TINY}", f"--workdir={folder}", *(f"--config.{x}" for x in flags)
+    for _ in range(2):
+        images, labels = analysis.load_test_images(run)
+        digest = hashlib.sha256(images.tobytes() + labels.tobytes())
+        assert digest.hexdigest() == expected["test_sha256"]
+        out = succeeded(cli(*command))
+        run = capsjax.load(folder)
+    assert "already finished" in out
+    assert summary(folder)["resumed_from_step"] == (10 if name == "unfinished" else 20)
+    last = metrics(folder)[-1]
+    assert {key: last[key] for key in expected["resumed"]} == pytest.approx(
+        expected["resumed"], 5e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "overrides"), [("as_written", {}), ("as_cnn", {"model.name": "cnn"})]
+)
+def test_a_users_config_file_keeps_its_meaning(key, overrides):
+    expected = json.loads((RELEASED / "users_config_results.json").read_text())[key]
+    run = capsjax.train(RELEASED / "users_config.py", data="digits.npz", overrides=overrides)
+    assert run.summary["parameters"] == expected["parameters"]
+    assert [line["loss"] for line in metrics(run.path)] == pytest.approx(expected["losses"], 1e-3)

@@ -1,0 +1,76 @@
+"""A task that the trainer and the commands have never heard of, in which lower is better."""
+
+import csv
+import json
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pytest
+from support import TINY, digits, succeeded, summary, tiny_arguments
+
+import capsjax
+from capsjax.data.dataset import Dataset
+from capsjax.data.examples import Stored
+from capsjax.data.preprocess import Preprocessing
+from capsjax.tasks import TASKS
+from capsjax.tasks.base import Metric, Task
+from capsjax.training.resolve import resolve
+from capsjax.training.trainer import build_steps
+
+
+@dataclass(frozen=True)
+class Half(Task):
+    """Predicts half of the digit's value."""
+
+    headline = Metric("mae", higher_is_better=False, is_share=False)
+
+    @classmethod
+    def of(cls, source, parts):
+        return cls(("half",))
+
+    def encode(self, part):
+        return part.labels.astype(np.float32)[:, None] / 2
+
+    def loss_for(self, anatomy):
+        return "margin"
+
+    def loss(self, output, batch, step, config):
+        return {"loss": ((output.scores - batch["labels"]) ** 2).sum(-1)}
+
+    def predict(self, scores):
+        return scores
+
+    def statistics(self, scores, labels):
+        return {"mae": abs(scores - labels).mean(-1)}
+
+    def summarise(self, means):
+        return {"mae": float(means["mae"])}
+
+
+TASKS.add("half", Half)
+
+
+def test_it_trains_is_ranked_evaluates_and_predicts(cli, tiny_data, tmp_path):
+    flags = tiny_arguments(tiny_data, tmp_path, "task=half", "loss.reconstruction_weight=0")[1:]
+    out = succeeded(cli("sweep", *flags, "--vary=learning_rate=1e-9,1e-2", "--seeds=1"))
+    assert "Test mae" in out and "accuracy" not in out
+    best, other = csv.DictReader((tmp_path / "results.csv").open())
+    assert float(best["validation_mae_mean"]) < 0.5 * float(other["validation_mae_mean"])
+    run = tmp_path / "learning_rate=1e-2+seed=0"
+    figures = json.loads(succeeded(cli("evaluate", run, "--format=json")))
+    assert figures["mae"] == pytest.approx(summary(run)["test_mae"], 1e-4)
+    assert succeeded(cli("predict", run, tiny_data)).split()[:2] == ["path", "half"]
+
+
+def test_float_inputs_reach_the_network_unscaled():
+    images, task = digits((0,), 4)[0].reshape(4, 28, 28, 1), Half(("half",))
+
+    def loss(images):
+        split = Stored.of(images, np.ones((4, 1), np.float32))
+        data = Dataset("", Preprocessing(28, 28, 1), split, split, split, np.zeros(4), False, {}, 4)
+        steps = build_steps(resolve(capsjax.load_config(TINY), data, task), data, task)
+        batch = {**split.take(np.arange(4)), "positions": np.arange(4)}
+        return jax.jit(lambda: steps.gradients(steps.init(), batch)[2]["loss"])()
+
+    assert loss(images / np.float32(255)) == pytest.approx(loss(images), 1e-5)

@@ -1,0 +1,122 @@
+"""`capsjax.train` and the estimator, as a notebook or a program uses them."""
+
+import gc
+import json
+import os
+import pickle
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from support import TINY, digits, finish, relative_error, saved_state, start, succeeded, summary
+
+import capsjax
+from capsjax.training.progress import Progress
+
+X, Y = digits((0, 1, 2), 401)
+NAMES = np.array(["zero", "one", "two"], object)[Y]
+SPLITS = {"train": (X[:300], Y[:300]), "test": (X[300:], Y[300:])}
+
+
+def test_arrays_on_another_thread_give_the_commands_run(tiny_run, cli):
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(capsjax.train, TINY, data=SPLITS).result()
+    assert relative_error(saved_state(run.path), saved_state(tiny_run)) == 0
+    assert run.summary == summary(run.path)
+    printed = json.loads(succeeded(cli("evaluate", tiny_run, "--format=json")))
+    assert run.evaluate(*SPLITS["test"]).items() <= printed.items()
+    assert len(capsjax.analysis.load_test_images(run, SPLITS).labels) == 101
+    with pytest.raises(capsjax.CapsjaxError, match=r"trained on arrays.*`data`"):
+        capsjax.analysis.load_test_images(run)
+
+    folder = run.path
+    del run
+    gc.collect()
+    assert not folder.exists()
+
+
+def test_an_interrupt_saves_and_names_the_folder_to_resume(tiny_run, monkeypatch, capsys):
+    update, handler = Progress.update, signal.getsignal(signal.SIGINT)
+
+    def interrupt(self, step, *figures):
+        update(self, step, *figures)
+        if step == 25:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(Progress, "update", interrupt)
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)  # as in a notebook
+    with pytest.raises(KeyboardInterrupt, match="saved at step") as caught:
+        capsjax.train(TINY, data=SPLITS)
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert "\r0/60 |" in capsys.readouterr().out  # a bar, though the output is no terminal
+    run = capsjax.train(TINY, str(caught.value).split("'")[1], SPLITS)
+    assert run.summary["resumed_from_step"] > 0
+    assert relative_error(saved_state(run.path), saved_state(tiny_run)) == 0
+
+
+UNCHANGED = """
+import asyncio, logging, os, signal, sys, warnings
+import jax, numpy as np, capsjax
+
+asyncio.set_event_loop(asyncio.new_event_loop())
+
+def settings():
+    handlers = [signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
+    logs = logging.root.level, list(logging.root.handlers), logging.getLogger("absl").level
+    hooks = sys.unraisablehook, asyncio.get_event_loop(), np.random.get_state()[1].tolist()
+    return handlers, logs, hooks, dict(os.environ), os.getcwd(), np.geterr()
+
+before, options = settings(), dict(jax.config.values)
+capsjax.train(sys.argv[1], data=sys.argv[2])
+assert settings() == before, [x for x in zip(settings(), before) if x[0] != x[1]]
+assert options.items() <= jax.config.values.items()
+"""
+
+
+def test_training_changes_no_setting_of_the_process(tiny_data):
+    succeeded(finish(start("-c", UNCHANGED, TINY, tiny_data)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ({}, "config.data.path"),
+        ({"data": X}, "a pair"),
+        ({"data": {"trian": (X, Y)}}, "'train'"),
+        ({"data": (X, Y[1:])}, "`data` has 401 images but 400 labels"),
+        ({"data": ([X[0], X[1, 1:]], Y[:2])}, "one shape"),
+        ({"data": (X, np.where(Y, NAMES, None))}, "missing"),
+        ({"data": SPLITS, "workdir": TINY.parent}, "another `workdir`"),
+        ({"data": SPLITS, "overrides": {"accumulate_steps": 3}}, "Set config.batch_size"),
+        ({"data": SPLITS, "overrides": {"model.routing": "unheard"}}, "import the module"),
+        ({"data": SPLITS, "overrides": {"task": "ranking"}}, "multi_label"),
+    ],
+)
+def test_errors_name_arguments_and_not_flags(arguments, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase) as caught:
+        capsjax.train(TINY, **arguments)
+    assert "--" not in str(caught.value)
+
+
+def test_the_estimator_works_in_scikit_learn_with_string_labels():
+    model = capsjax.CapsuleClassifier(TINY, {"num_steps": 40})
+    assert clone(model).get_params() == {"config": TINY, "overrides": {"num_steps": 40}}
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    assert cross_val_score(model, X, NAMES, cv=2).min() > 0.8
+
+    grid = [{"num_steps": 40, "learning_rate": 1e-9}, {"num_steps": np.int64(40)}]
+    rows = [(np.arange(300), np.arange(300, 401))]
+    best = GridSearchCV(model, {"overrides": grid}, cv=rows).fit(X, NAMES).best_estimator_
+    assert best.overrides == grid[1]
+    assert best.run_.summary["test_examples"] == 0  # it trained on all of them
+    again = pickle.loads(pickle.dumps(best))
+    chances = again.predict_proba(X)
+    assert chances.sum(1) == pytest.approx(1)
+    assert (again.classes_[chances.argmax(1)] == best.predict(X)).all()
+    assert best.score(X, NAMES) > 0.8
