@@ -1,8 +1,10 @@
 """How capsjax tells a user that something is wrong."""
 
+import logging
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tqdm import tqdm
@@ -45,6 +47,17 @@ def setting(key: str, value: object = None) -> str:
 def warn(message: str) -> None:
     """Prints to standard error, above any progress bar."""
     tqdm.write(f"warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def logging_left_alone() -> Iterator[None]:
+    """Orbax and TFDS log through absl, which sets up the root logger if that has no handler."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

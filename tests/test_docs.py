@@ -22,6 +22,7 @@ from capsjax.config.schema import KEYS
 from capsjax.errors import CapsjaxError
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks" / "README.md"]
+PAGES += [ROOT / "CONTRIBUTING.md"]
 
 
 def blocks(page, language):
@@ -91,6 +92,7 @@ def test_python_examples_run(code, request, tmp_path, monkeypatch):
         pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax can lag behind a new JAX
     needs_run = "runs/" in code or "stablehlo" in code
     monkeypatch.chdir(request.getfixturevalue("checkout") if needs_run else tmp_path)
+    code = re.sub(r'"num_steps": \d+', '"num_steps": 1', code)
     exec(code, {"__name__": "__main__"})
     if "def get_config" in code:
         Path("example.py").write_text(code)

@@ -9,7 +9,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {
     "1": "STEPS, BATCH, TEST_IMAGES = 2, 2, 4",
     "2": "CHILDREN = 4",
-    "3": "RUN, FLAGS, EXAMPLES = {run!r}, ['--config={config}', '--config.data.path={data}'], 16",
+    "3": "RUN, CONFIG, DATA, EXAMPLES = {run!r}, '{config}', '{data}', 16",
 }
 
 

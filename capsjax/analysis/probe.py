@@ -15,7 +15,7 @@ from jax import Array
 from capsjax.data.examples import read_all
 from capsjax.data.sources.unlabelled import prepare_any
 from capsjax.errors import CapsjaxError, NotApplicable
-from capsjax.layers import Links, RoutingRule
+from capsjax.layers import DenseCapsules, Links, RoutingRule
 from capsjax.layers.routed import as_capsules
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.anatomy import Layer
@@ -189,7 +189,7 @@ def _apply(
 
     def meddle(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         module, called = context.module, context.method_name == "__call__"
-        if called and module.path == inside:
+        if called and isinstance(module, DenseCapsules) and module.path == inside:
             children = as_capsules(*args, **kwargs)
             parents, votes, couplings = module.inspect(children)
             seen.update(primary=_on_a_grid(children), votes=votes, couplings=couplings)

@@ -1,7 +1,6 @@
 """The `capsjax` command."""
 
 import argparse
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -79,7 +78,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _prepare_process() -> None:
     """Makes the settings that suit a program, and that a library must leave alone."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
     sys.unraisablehook = _unless_after_a_failed_save
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "programs"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from flax import serialization
 
-from capsjax.errors import CapsjaxError, argument, warn
+from capsjax.errors import CapsjaxError, argument, logging_left_alone, warn
 
 KEPT = 3  # so that a damaged one, or even two, cost little
 CHECKSUMS = "checksums.json"
@@ -94,6 +94,7 @@ def fit(shapes: Any, saved: Tree, run: Path) -> Any:
     return serialization.from_state_dict(shapes, saved)
 
 
+@logging_left_alone()
 def _orbax(action: str, *arguments: Any) -> Any:
     """Saves or restores on a thread of its own, since Orbax unsets its thread's event loop."""
     import orbax.checkpoint as ocp  # late, since it would delay a new run's first step by seconds

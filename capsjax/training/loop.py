@@ -155,10 +155,7 @@ def _noting_signals() -> Iterator[list[int]]:
         if threading.current_thread() is threading.main_thread()
         else ()
     )
-    # An ignored signal stays ignored, and a handler from outside Python could not be put back.
-    heeded = [
-        number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)
-    ]
+    heeded = [x for x in numbers if signal.getsignal(x) is not None]  # others cannot be put back
     before = {number: signal.signal(number, note) for number in heeded}
     try:
         yield signals

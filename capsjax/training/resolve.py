@@ -10,8 +10,9 @@ from capsjax.config.reading import assign, read_config
 from capsjax.data.dataset import Dataset
 from capsjax.data.preprocess import KEPT_AREA, PHOTO_AREA
 from capsjax.layers.routed import SHORTHAND
+from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.anatomy import dissect
-from capsjax.models.build import build_model, flat_options, owned_options
+from capsjax.models.build import build_model, flat_options, owned_options, rule_name
 from capsjax.tasks import TASKS, Task
 
 # With no length set, a run lasts MOST_EPOCHS or WORK, about five minutes on two cores,
@@ -55,15 +56,17 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
 
 
 def _write_out_defaults(config: ConfigDict) -> None:
-    """Stores what the network and rule chose, so that a later default cannot change the run."""
+    """Stores the defaults in effect, so that an edit to a user's class cannot change the run."""
     flat = flat_options(config)
     config.model.update(flat)
-    for group, elsewhere in (
-        ("options", {*flat, "decoder", "sigmoid"} if flat else ()),
-        ("routing_options", SHORTHAND),
-    ):
+    built_in = {
+        "options": bool(flat),
+        "routing_options": rule_name(config) in ROUTING_RULES.built_in,
+    }
+    for group in (group for group, is_ours in built_in.items() if not is_ours):
         for key, default in owned_options(config, group).items():
-            if key not in (*elsewhere, *config.model[group]) and is_storable(default):
+            is_shorthand = group == "routing_options" and key in SHORTHAND
+            if key not in config.model[group] and not is_shorthand and is_storable(default):
                 config.model[group][key] = default
 
 

@@ -71,6 +71,6 @@ def test_float_inputs_reach_the_network_unscaled():
         data = Dataset("", Preprocessing(28, 28, 1), split, split, split, np.zeros(4), False, {}, 4)
         steps = build_steps(resolve(capsjax.load_config(TINY), data, task), data, task)
         batch = {**split.take(np.arange(4)), "positions": np.arange(4)}
-        return jax.jit(lambda: steps.gradients(steps.init(), batch)[2]["loss"])()
+        return float(jax.jit(lambda x: steps.gradients(steps.init(), x)[2]["loss"])(batch))
 
     assert loss(images / np.float32(255)) == pytest.approx(loss(images), 1e-5)

@@ -56,8 +56,10 @@ def test_tensorboard_reads_losses_accuracy_and_reconstructions(tiny_run):
 
 def test_prints_the_setting_then_plain_progress_then_the_result(train):
     out = succeeded(train())
-    order = r"1 x cpu.*270 train, 30 validation, 101 test.*capsnet, dynamic routing"
+    order = (
+        r"1 x cpu.*270 train, 30 validation, 101 test.*capsnet, dynamic routing"
         r".*Parameters.*images/s.*left.*Test accuracy"
+    )
     assert re.search(order, out, re.DOTALL)
     assert "\r" not in out
 

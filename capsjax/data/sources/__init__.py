@@ -9,13 +9,14 @@ from capsjax.data.sources.arrays import read_arrays, read_npz
 from capsjax.data.sources.folders import read_folders
 from capsjax.data.sources.idx import find_idx, read_idx
 from capsjax.data.sources.tables import read_csv
-from capsjax.errors import CapsjaxError, setting
+from capsjax.errors import CapsjaxError, logging_left_alone, setting
 
 SAMPLE = Path(__file__).parent.parent / "mnist_sample" / "sample.npz"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _IDX_DATA_SETS = ("mnist", "fashion_mnist", "kmnist")
 
 
+@logging_left_alone()
 def open_source(name: str | None, data: Any, stereo: bool = False) -> Source:
     """Opens `data`, a path or arrays, if there is any, and else the data set called `name`."""
     if isinstance(data, str | os.PathLike):
