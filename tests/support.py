@@ -15,8 +15,9 @@ import numpy as np
 import capsjax
 from capsjax.data.examples import read_all
 from capsjax.data.sources import SAMPLE
-from capsjax.runs.assemble import assemble, source_of
+from capsjax.runs.assemble import assemble
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.opening import source_of
 from capsjax.training.resolve import resolve
 from capsjax.training.trainer import build_steps
 

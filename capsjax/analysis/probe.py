@@ -22,7 +22,6 @@ from capsjax.models.anatomy import Layer
 from capsjax.models.base import ImageModel
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length
-from capsjax.runs.held_out import test_examples
 from capsjax.runs.run import Run, in_batches
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
@@ -48,7 +47,7 @@ def load_test_images(run: Run, data: Any = None) -> Split:
 
 
 def described_test_images(run: Run, data: Any) -> tuple[str, Split]:
-    description, examples = test_examples(run.config, run.record, data)
+    description, examples = run.labelled(data)
     arrays = read_all(examples, "Give fewer test images.")
     return description, Split(arrays["images"], arrays["labels"])
 

@@ -20,10 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from capsjax.data.examples import pieces_of
-    from capsjax.runs.held_out import test_examples
 
     trained = capsjax.load(arguments.run)
-    description, examples = test_examples(trained.config, trained.record, arguments.data)
+    description, examples = trained.labelled(arguments.data)
     images = (piece["images"] for piece in pieces_of(examples))
     hint_at_inversion(images, trained.record.brightness, arguments.invert)
     figures = trained.assess(examples, invert=arguments.invert)

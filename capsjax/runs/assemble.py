@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -12,7 +11,6 @@ from capsjax.data.examples import Stored, pieces_of
 from capsjax.data.preprocess import Preprocessing, plan
 from capsjax.data.scenes import SCENES, Scene
 from capsjax.data.source import Part, Source
-from capsjax.data.sources import open_source
 from capsjax.data.splitting import hold_out, share_of_each_class
 from capsjax.data.storing import is_large, store
 from capsjax.errors import CapsjaxError, listing, setting, warn
@@ -32,18 +30,6 @@ STREAMS = {
     "other scenes": 5,
 }
 Rows = dict[str, tuple[str, np.ndarray]]  # for each split, the part that it is from and its rows
-
-
-def source_of(config: ConfigDict, data: Any = None, first_format: int | None = None) -> Source:
-    """Opens `data`, or else the config's, as a run that began in `first_format` reads it."""
-    keys = config.data
-    source = open_source(keys.name, keys.path if data is None else data, keys.stereo)
-    for part in source.parts.values() if first_format == 1 else ():
-        x: Any = part.pictures  # format 1 takes any split of wide integers that fit for bytes
-        wide = isinstance(x, np.ndarray) and x.dtype.kind in "ui" and x.dtype.itemsize != 2
-        if wide and x.size and x.min() >= 0 and x.max() <= 255:
-            part.pictures = x.astype(np.uint8, copy=False)
-    return source
 
 
 def assemble(config: ConfigDict, source: Source) -> tuple[Dataset, Task]:

@@ -13,7 +13,8 @@ from capsjax.data.scenes import SCENES
 from capsjax.data.source import Part, Source
 from capsjax.data.storing import is_large, store
 from capsjax.errors import CapsjaxError, argument
-from capsjax.runs.assemble import assemble, scene_over, source_of, stream
+from capsjax.runs.assemble import assemble, scene_over, stream
+from capsjax.runs.opening import source_of
 from capsjax.runs.record import Record
 from capsjax.tasks import TASKS
 

@@ -20,7 +20,7 @@ from capsjax.models.anatomy import Anatomy, dissect
 from capsjax.models.build import build_model
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
-from capsjax.runs.held_out import examples_for
+from capsjax.runs.held_out import examples_for, test_examples
 
 LARGEST_BATCH = 128  # larger ones are no faster on a CPU
 
@@ -77,6 +77,10 @@ class Run:
         if not len(part):
             raise CapsjaxError("There are no images to score. Pass at least one.")
         return self.assess(examples_for(self.config, self.record, part), invert=invert)
+
+    def labelled(self, data: Any = None, split: str | None = None) -> tuple[str, Examples]:
+        """Describes and gives the examples that `capsjax evaluate --data --split` scores."""
+        return test_examples(self.config, self.record, data)
 
     def assess(self, examples: Examples, *, invert: bool = False) -> dict[str, Any]:
         """Does as `evaluate` for examples that are prepared already, a piece at a time."""

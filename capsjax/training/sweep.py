@@ -11,8 +11,9 @@ import jax
 from ml_collections import ConfigDict
 
 from capsjax.errors import CapsjaxError, Diverged, setting, warn
-from capsjax.runs.assemble import assemble, source_of
+from capsjax.runs.assemble import assemble
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.opening import source_of
 from capsjax.tasks.base import Metric
 from capsjax.training.api import train
 from capsjax.training.overrides import load_config

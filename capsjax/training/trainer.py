@@ -14,9 +14,10 @@ from capsjax.data.dataset import Dataset
 from capsjax.errors import CapsjaxError, argument, setting
 from capsjax.models.anatomy import dissect
 from capsjax.models.build import build_model
-from capsjax.runs.assemble import assemble, source_of
+from capsjax.runs.assemble import assemble
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.opening import source_of
 from capsjax.runs.record import FORMAT_VERSION, Record
 from capsjax.tasks.base import Figures, Task
 from capsjax.training import devices, resuming
