@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+.PHONY: demo test test-oldest
 
 demo: $(VENV)/installed
 	$(BIN)/python train.py --config=configs/quickstart.py
@@ -12,6 +12,10 @@ test: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The ops' tests and one of training, on the lowest version of each dependency that we declare.
+test-oldest: $(VENV)/installed-oldest
+	$(BIN)/pytest tests/ops "tests/training/test_recipes.py::test_the_fast_recipe_learns_and_resumes_exactly[deep]"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -24,5 +28,10 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
 	touch $(VENV)/installed $@
+
+$(VENV)/installed-oldest: pyproject.toml | $(BIN)/pip
+	sed -nE 's/^    "([A-Za-z_0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(VENV)/floors.txt
+	$(BIN)/pip install --quiet --no-compile -c $(VENV)/floors.txt -e . beartype pytest
+	touch $@
 
 unexport PYTHONDONTWRITEBYTECODE

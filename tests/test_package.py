@@ -50,7 +50,15 @@ def test_importing_is_light_and_changes_no_setting():
     assert succeeded(finish(start("-c", IMPORT))).strip() == ""
 
 
-def test_the_wheel_trains_outside_the_checkout(tmp_path):
+def test_help_loads_no_jax():
+    result = finish(start("-X", "importtime", "-m", "capsjax", "train", "--help"))
+    assert "capsjax.config.schema" in result.err and " jax" not in result.err
+
+
+def test_the_wheel_trains_outside_the_checkout_and_caches_its_programs(tmp_path, monkeypatch):
+    for name in ("JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -63,6 +71,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     out = succeeded(finish(start("-c", program, "train", *flags, cwd=tmp_path, PYTHONPATH=site)))
     assert out.startswith(site)
     assert (tmp_path / "runs" / "quickstart" / "summary.json").exists()
+    assert list((tmp_path / "cache" / "capsjax" / "programs").glob("jit_train*"))
 
 
 FLOORS = ["ops", "layers", "models", "tasks", "config", "runs", "training", "analysis", "cli"]

@@ -10,10 +10,12 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import ROOT, TINY, digits, metrics, shared, succeeded, summary
 
 import capsjax
 from capsjax import analysis
+from capsjax.layers.rules.dynamic import Dynamic
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 RUNS = sorted(path.parent.name for path in RELEASED.glob("*/run.json"))
@@ -46,6 +48,26 @@ def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_pa
     assert {key: last[key] for key in expected["resumed"]} == pytest.approx(
         expected["resumed"], 5e-3
     )
+
+
+def test_a_released_run_is_not_scored_on_its_training_images(cli, tmp_path):
+    folder, more = RELEASED / "folders", shutil.copytree("scans", tmp_path / "scans")
+    Image.fromarray(np.full((28, 28), 99, np.uint16)).save(more / "0" / "new.png")
+    result = cli("evaluate", folder, "--data", more, "--format=json")
+    held = sum(map(len, json.loads((folder / "splits.json").read_text()).values()))
+    assert 0 < json.loads(succeeded(result))["examples"] <= held + 1 and "Leaving out" in result.err
+
+
+def test_a_released_run_of_a_users_rule_keeps_the_switches_that_it_had(tmp_path):
+    class Biased(Dynamic):
+        use_bias: bool = True  # which the release turned off
+
+    capsjax.register_routing("biased", Biased)
+    file = shutil.copytree(RELEASED / "crop", tmp_path / "run") / "config.json"
+    file.write_text(file.read_text().replace('"dynamic"', '"biased"'))
+    images = digits((0, 1, 2), 5)[0]
+    expected = json.loads((RELEASED / "crop.json").read_text())["scores"]
+    np.testing.assert_allclose(capsjax.train(file, file.parent).scores(images), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="X", help="the run's data, moved; or other data with the same class names"
     )
+    parser.add_argument("--split", choices=["train", "validation", "test"], help="default: test")
     parser.add_argument("--format", choices=["table", "json"], default="table")
     parser.add_argument("--invert", action="store_true", help="swap dark and light first")
 
@@ -22,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     from capsjax.data.examples import pieces_of
 
     trained = capsjax.load(arguments.run)
-    description, examples = trained.labelled(arguments.data)
+    description, examples = trained.labelled(arguments.data, arguments.split)
     images = (piece["images"] for piece in pieces_of(examples))
     hint_at_inversion(images, trained.record.brightness, arguments.invert)
     figures = trained.assess(examples, invert=arguments.invert)

@@ -6,6 +6,7 @@ from typing import Any
 
 import capsjax
 from capsjax.errors import CapsjaxError
+from capsjax.files import replacing
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -34,10 +35,12 @@ def run(arguments: argparse.Namespace) -> None:
     exporter = jax.export.export(jax.jit(scores), platforms=PLATFORMS)
     content = exporter(jax.ShapeDtypeStruct(shape, "float32")).serialize()
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)
+    with replacing(file) as stream:
+        stream.write(content)
     print(
         f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
         f"Input    float32 ({', '.join(map(str, shape))}), in [0, 1]\n"
         f"Output   scores (batch, {len(names)}) for: {', '.join(names)}\n"
-        f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)"
+        f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)\n"
+        f"Needs    jax {jax.__version__}, or one up to 6 months newer or 3 weeks older"
     )

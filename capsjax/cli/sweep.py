@@ -5,9 +5,11 @@ import itertools
 import shlex
 from pathlib import Path
 
+from capsjax.cli.process import keep_freed_memory
 from capsjax.cli.tables import csv_text, markdown_text
-from capsjax.cli.train import default_workdir, keep_freed_memory
+from capsjax.cli.train import default_workdir
 from capsjax.errors import CapsjaxError
+from capsjax.files import replace_text
 
 Settings = dict[str, str]
 
@@ -54,13 +56,24 @@ def run(arguments: argparse.Namespace) -> None:
     sweep = Sweep(arguments.config, arguments.overrides, folder, arguments.seeds)
     rows = sweep.run(variants, _grid(arguments.tune))
     table = markdown_text(readable_table(rows, sweep.metric))
-    (folder / "results.md").write_text(table, encoding="utf-8")
-    (folder / "results.csv").write_text(
-        csv_text(figures_table(rows, sweep.metric)), encoding="utf-8"
-    )
-    print(f"\n{table}\nWrote results.md and results.csv in {folder}.")
+    print(f"\n{table}")
+    _write_results(folder, {".md": table, ".csv": csv_text(figures_table(rows, sweep.metric))})
     if not any(row.summaries for row in rows):
         raise CapsjaxError("Every variant diverged. Lower the learning rate.")
+
+
+def _write_results(folder: Path, texts: dict[str, str]) -> None:
+    """Writes the tables, and keeps any that another sweep left there under a numbered name."""
+    files = {folder / f"results{suffix}": text for suffix, text in texts.items()}
+    if any(file.exists() and file.read_bytes() != text.encode() for file, text in files.items()):
+        names = (f"results-{number}" for number in itertools.count(1))
+        name = next(name for name in names if not any(folder.glob(f"{name}.*")))
+        for file in filter(Path.exists, files):
+            file.rename(file.with_stem(name))
+        print(f"The earlier tables are now {name}.md and {name}.csv.")
+    for file, text in files.items():
+        replace_text(file, text)
+    print(f"Wrote results.md and results.csv in {folder}.")
 
 
 def _grid(axes: list[str]) -> list[Settings]:

@@ -1,12 +1,12 @@
 """Trains a network, or resumes or extends its run."""
 
 import argparse
-import ctypes
-import platform
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import capsjax
+from capsjax.cli.process import keep_freed_memory
 from capsjax.config.manual import help_text
 from capsjax.config.reading import find_config, read_config
 from capsjax.errors import CapsjaxError
@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0's address,")
     group.add_argument("--num-processes", type=int, metavar="N", help="how many there are,")
     group.add_argument("--process-id", type=int, metavar="I", help="and which this is, from 0")
+    group.add_argument(
+        "--local-devices", type=int, nargs="+", metavar="I", help="its GPUs, if it shares a machine"
+    )
 
 
 def parse_overrides(words: list[str]) -> dict[str, str]:
@@ -62,15 +65,6 @@ def default_workdir(spec: str, overrides: dict[str, str]) -> Path:
     return Path("runs") / "-".join(filter(None, [file.stem, variant, re.sub(r"[/:]", "_", data)]))
 
 
-def keep_freed_memory() -> None:
-    """XLA allocates its scratch anew in each step. glibc would hand that back to the system
-    every time, and the page faults of getting it again take about a tenth of a step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
-
-
 def _join_processes(arguments: argparse.Namespace) -> None:
     address, count, index = arguments.coordinator, arguments.num_processes, arguments.process_id
     by_hand = (address, count, index) != (None, None, None)
@@ -83,18 +77,19 @@ def _join_processes(arguments: argparse.Namespace) -> None:
         )
     import jax
 
+    # JAX's own handler of SIGTERM would swallow it. Only process 0 would write the cache, and
+    # the others could then wait for ever for its share of a compilation.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.config.update("jax_enable_compilation_cache", False)
+    options = {"local_device_ids": arguments.local_devices}
+    if by_hand:
+        local = address.startswith(("127.", "localhost:", "[::1]"))
+        options.update(coordinator_address=address, num_processes=count, process_id=index)
+        options["cluster_detection_method"] = "deactivate"
+        options["coordinator_bind_address"] = address if local else None
     try:
-        if by_hand:
-            local = address.startswith(("127.", "localhost:", "[::1]"))
-            jax.distributed.initialize(
-                address,
-                count,
-                index,
-                cluster_detection_method="deactivate",
-                coordinator_bind_address=address if local else None,
-            )
-        else:
-            jax.distributed.initialize()
+        with ThreadPoolExecutor(1) as thread:  # so that this one stays free to take signals
+            thread.submit(jax.distributed.initialize, **options).result()
     except (ValueError, RuntimeError) as error:
         raise CapsjaxError(
             f"Cannot join the other processes: {str(error).splitlines()[0].rstrip('.')}. Outside "

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from capsjax.data.examples import in_pieces
 from capsjax.data.image_files import Header, from_pillow, read_header, read_image
 from capsjax.data.source import Chosen, Picture, Pictures
+from capsjax.data.value_range import SAMPLED_PICTURES, usable_range
 from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 
@@ -40,20 +41,32 @@ class Preprocessing:
 
 
 def plan(
-    parts: Sequence[Pictures], size: tuple[int, int] | None, channels: int | None
+    parts: Sequence[Pictures],
+    size: tuple[int, int] | None,
+    channels: int | None,
+    earlier: Preprocessing | None = None,
 ) -> Preprocessing:
-    """Fills in what is None. The first part, the training images, sets size and value range."""
+    """Fills in what is None. The first part, the training images, sets the size and the value
+    range, unless there is an `earlier` one to keep.
+    """
     headers = [_headers(pictures) for pictures in parts]
     if size is None:
-        height, width = np.median([header[:2] for header in headers[0]], axis=0)
-        scale = math.sqrt(PHOTO_AREA / (height * width)) if height * width > KEPT_AREA else 1
-        if min(height, width) * scale < SMALLEST_SIDE:
-            scale = ENLARGED_SIDE / min(height, width)
-        size = round(height * scale), round(width * scale)
+        size = _suitable_size(*np.median([header[:2] for header in headers[0]], axis=0))
     channels = channels or max(header.channels for header in headers[0])
     remedy = f"Lower {setting('data.image_size')}."
     require_memory(_CHUNK * math.prod(size) * channels, "Images of this size", remedy)
-    return Preprocessing(*size, channels, _value_range(parts, headers))
+    value_range = earlier.value_range if earlier else _value_range(parts, headers)
+    return Preprocessing(*size, channels, value_range)
+
+
+def _suitable_size(height: float, width: float) -> tuple[int, int]:
+    scale = math.sqrt(PHOTO_AREA / (height * width)) if height * width > KEPT_AREA else 1
+    if min(height, width) * scale < SMALLEST_SIDE:
+        scale = ENLARGED_SIDE / min(height, width)
+        if height * width * scale**2 > KEPT_AREA:  # a long strip, which gives up its proportions
+            length = PHOTO_AREA // SMALLEST_SIDE
+            return (SMALLEST_SIDE, length) if height < width else (length, SMALLEST_SIDE)
+    return round(height * scale), round(width * scale)
 
 
 def sizes_of(pictures: Pictures) -> set[tuple[int, int]]:
@@ -92,6 +105,8 @@ def _value_range(
             low, high = min(lows), max(highs)
             if _may_be_bytes(deep[0]) and low >= 0 and high <= 255:
                 return None
+            sample = Chosen(deep, np.arange(0, len(deep), 1 + len(deep) // SAMPLED_PICTURES))
+            low, high = usable_range(low, high, map(_pixels, sample))
             return low, high if high > low else low + 1
     return None
 

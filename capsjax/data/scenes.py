@@ -71,7 +71,7 @@ class Scene:
     @classmethod
     def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
         """Tells whether a user's images need no scene, from their task and any unusual sizes."""
-        return True
+        return sizes == {(side, side)}
 
     def _canvases(self, count: int) -> np.ndarray:
         images = self.source.fields["images"]
@@ -175,10 +175,6 @@ class Affine(Scene):
 
     def other_tests(self, rng: Rng) -> dict[str, Examples]:
         return {"undistorted": self.validation(rng)}
-
-    @classmethod
-    def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
-        return sizes == {(side, side)}
 
     def draw_matrix(self, rng: Rng) -> np.ndarray:
         """Gives a matrix that scales, then shears, then rotates a point (row, column)."""

@@ -28,6 +28,19 @@ def hold_out(
     return held[group_of]
 
 
+def with_copies(groups: np.ndarray | None, digests: np.ndarray) -> np.ndarray:
+    """Gives new groups, in which copies of an image are together and no old group is divided."""
+    from scipy import sparse  # late, since few data sets need it and it is slow to load
+
+    images = np.unique(digests, return_inverse=True)[1]
+    if groups is None:
+        return images
+    count = len(digests)
+    links = np.ones(count), (images, count + np.unique(groups, return_inverse=True)[1])
+    graph = sparse.coo_array(links, shape=(2 * count, 2 * count))
+    return sparse.csgraph.connected_components(graph, directed=False)[1][images]
+
+
 def share_of_each_class(strata: np.ndarray, fraction: float, seed: tuple[int, ...]) -> np.ndarray:
     """Picks at least one row of each class. With one seed, a larger share includes a smaller."""
     rng, rows = np.random.default_rng(seed), []

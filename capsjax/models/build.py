@@ -36,6 +36,14 @@ def build_model(config: ConfigDict, num_classes: int) -> nn.Module:
     return cls(num_classes, **options)
 
 
+def pin_switches(config: ConfigDict) -> None:
+    """Sets a rule's switches as the config has them, as format 1 did over their defaults."""
+    own = owned_options(config, "routing_options")
+    for key, field in RULE_SHORTHAND.items():
+        if own.get(field) is True and not config.model[key]:
+            config.model.routing_options[field] = False
+
+
 def flat_options(config: ConfigDict) -> dict[str, Any]:
     """Gives each key of `config.model` that is a field of the network, with its value in effect."""
     if config.model.name not in NETWORKS.built_in:

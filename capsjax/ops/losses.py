@@ -13,12 +13,22 @@ _TINY = 1e-30  # keeps the logarithm of a score of 0 finite
 
 
 def presence(targets: ArrayLike, scores: Array) -> Array:
-    """Spells integer labels or multi-hot targets as zeros and ones in the shape of `scores`."""
+    """Spells integer labels or multi-hot targets as zeros and ones in the shape of `scores`.
+
+    A label out of range is refused. Under `jit`, where it cannot be, it makes the loss NaN.
+    """
     targets = jnp.asarray(targets)
     if targets.shape == scores.shape:
         return targets.astype(scores.dtype)
     if targets.shape == scores.shape[:-1] and jnp.issubdtype(targets.dtype, jnp.integer):
-        return jax.nn.one_hot(targets, scores.shape[-1], dtype=scores.dtype)
+        outside = (targets < 0) | (targets >= scores.shape[-1])
+        if not isinstance(outside, jax.core.Tracer) and outside.any():
+            raise CapsjaxError(
+                f"The label {targets[outside][0]} is out of range. "
+                f"Number the {scores.shape[-1]} classes from 0 to {scores.shape[-1] - 1}."
+            )
+        marks = jax.nn.one_hot(targets, scores.shape[-1], dtype=scores.dtype)
+        return jnp.where(outside[..., None], jnp.nan, marks)
     raise CapsjaxError(
         f"Targets are {targets.dtype} of shape {targets.shape}. Pass integer labels of shape "
         f"{scores.shape[:-1]} or multi-hot targets of shape {scores.shape}."
@@ -88,7 +98,8 @@ def binary_cross_entropy(
 ) -> Float[Array, "*batch"]:
     """Each score is the probability of its class alone. The sum is over classes."""
     scores = widen(scores)
-    return -jnp.sum(jnp.log(jnp.where(presence(targets, scores), scores, 1 - scores) + _TINY), -1)
+    present = presence(targets, scores)
+    return -jnp.sum(jnp.log(present * scores + (1 - present) * (1 - scores) + _TINY), -1)
 
 
 def reconstruction_loss(

@@ -11,11 +11,11 @@ from capsjax.data.examples import Stored, pieces_of
 from capsjax.data.preprocess import Preprocessing, plan
 from capsjax.data.scenes import SCENES, Scene
 from capsjax.data.source import Part, Source
-from capsjax.data.splitting import hold_out, share_of_each_class
+from capsjax.data.splitting import hold_out, share_of_each_class, with_copies
 from capsjax.data.storing import is_large, store
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.registry import options_of
-from capsjax.runs.record import stored_form, task_from
+from capsjax.runs.record import Record, stored_form, task_from
 from capsjax.tasks import TASKS, Task
 
 SPLITS = ("train", "validation", "test")
@@ -32,7 +32,10 @@ STREAMS = {
 Rows = dict[str, tuple[str, np.ndarray]]  # for each split, the part that it is from and its rows
 
 
-def assemble(config: ConfigDict, source: Source) -> tuple[Dataset, Task]:
+def assemble(
+    config: ConfigDict, source: Source, earlier: Record | None = None
+) -> tuple[Dataset, Task]:
+    """`earlier` is the record of a run that has this data already, and whose scaling holds."""
     keys, given = config.data, {name: part for name, part in source.parts.items() if len(part)}
     if "train" not in given:
         raise CapsjaxError(
@@ -45,13 +48,30 @@ def assemble(config: ConfigDict, source: Source) -> tuple[Dataset, Task]:
             f"Only images of one class each can {config.scene.name}. Unset scene.name."
         )
     rows = _cut(config, given)
+    if keys.test_fraction and not len(rows["test"][1]):
+        raise CapsjaxError(
+            "There are too few images or groups to hold any out for testing. Add more."
+        )
     parts = {split: given[name].take(chosen) for split, (name, chosen) in rows.items()}
     task = TASKS.find(needed or config.task or given["train"].task).of(source, parts)
 
     size = (keys.image_size,) * 2 if isinstance(keys.image_size, int) else keys.image_size
-    to = plan([part.pictures for part in parts.values()], size, keys.channels)
+    to = plan(
+        [part.pictures for part in parts.values()],
+        size,
+        keys.channels,
+        earlier and earlier.preprocessing,
+    )
     to, stores = _store_all(given, task, to, may_be_grey=keys.channels is None)
+    if not (earlier and earlier.first_format == 1):
+        rows = _keeping_copies_together(config, given, rows, stores["train"].digests)
     train, validation, test = (stores[name].subset(chosen) for name, chosen in rows.values())
+    for name, split in (("validation", validation), ("test", test)):
+        if copies := np.isin(split.digests, train.digests).sum():
+            warn(
+                f"{copies:,} of the {len(split.labels):,} {name} images are copies of training "
+                f"images, so the {name} figures flatter the model. Remove the copies."
+            )
     if not any(piece["images"].max() > DIMMEST for piece in pieces_of(train)):
         warn(f"The images are nearly black: no pixel is above {DIMMEST} of 255. Rescale them.")
     if keys.train_fraction < 1:  # last, so that nothing else depends on it
@@ -60,7 +80,9 @@ def assemble(config: ConfigDict, source: Source) -> tuple[Dataset, Task]:
             share_of_each_class(task.strata(train.labels), keys.train_fraction, seed)
         )
     held_out = {
-        name: parts[name].ids.tolist() for name in ("test", "validation") if name not in given
+        name: given["train"].ids[rows[name][1]].tolist()
+        for name in ("test", "validation")
+        if name not in given
     }
     count = sum(map(len, given.values()))
     strata, uneven = task.strata(train.labels), task.is_uneven(train.labels)
@@ -89,11 +111,24 @@ def _cut(config: ConfigDict, given: dict[str, Part]) -> Rows:
         strata = TASKS.find(part.task).strata(part.labels)
         held = hold_out(strata, part.groups, fraction, (config.data.split_seed, STREAMS[name]))
         rows["train"], rows[name] = ("train", left[~held]), ("train", left[held])
-    if config.data.test_fraction and not len(rows["test"][1]):
-        raise CapsjaxError(
-            "There are too few images or groups to hold any out for testing. Add more."
-        )
     return {split: rows[split] for split in SPLITS}
+
+
+def _keeping_copies_together(
+    config: ConfigDict, given: dict[str, Part], rows: Rows, digests: np.ndarray
+) -> Rows:
+    """Cuts again if a cut parted copies of an image, unless that would empty a split or a class."""
+    distinct = [np.unique(digests[chosen]) for name, chosen in rows.values() if name == "train"]
+    if sum(map(len, distinct)) == len(np.unique(digests)):
+        return rows
+    part = given["train"]
+    joined = dataclasses.replace(part, groups=with_copies(part.groups, digests))
+    again, strata = (
+        _cut(config, {**given, "train": joined}),
+        TASKS.find(part.task).strata(part.labels),
+    )
+    emptied = any(len(rows[split][1]) and not len(again[split][1]) for split in SPLITS)
+    return rows if emptied or set(strata[again["train"][1]]) != set(strata) else again
 
 
 def _store_all(

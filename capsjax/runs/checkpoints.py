@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,7 +33,9 @@ class Checkpoints:
         self._sweep()
         draft = self.directory / f"{step}.tmp"
         try:
-            _orbax("save", draft, tree)
+            _write(draft, tree)
+            if not jax.tree.all(jax.tree.map(np.array_equal, _read(draft), tree)):
+                raise ValueError("it does not read back as it was written")
             files = [path for path in draft.rglob("*") if path.is_file()]
             sums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
             (draft / CHECKSUMS).write_text(json.dumps(sums, indent=2))
@@ -61,7 +64,7 @@ class Checkpoints:
                     aside = self.directory / f"damaged-{bad}"
                     shutil.rmtree(aside, ignore_errors=True)
                     (self.directory / str(bad)).rename(aside)
-            return _orbax("restore", self.directory / str(step))
+            return _read(self.directory / str(step))
         if damaged:
             raise CapsjaxError(
                 f"Every checkpoint in {self.directory} is damaged. "
@@ -92,6 +95,25 @@ def fit(shapes: Any, saved: Tree, run: Path) -> Any:
             "Undo any edit to that file, or to the code of your own network or rule."
         )
     return serialization.from_state_dict(shapes, saved)
+
+
+# Orbax reads a path as a glob pattern, and needs it to be UTF-8. So it is given only links.
+
+
+def _write(folder: Path, tree: Tree) -> None:
+    with tempfile.TemporaryDirectory() as links:
+        Path(links, "parent").symlink_to(folder.parent)
+        _orbax("save", Path(links, "parent", folder.name), tree)
+
+
+def _read(folder: Path) -> Tree:
+    entries = list(folder.iterdir())
+    if not (folder / "manifest.ocdbt").exists():  # a save under a path with "[" was never merged
+        entries += folder.glob("ocdbt.process_0/*")
+    with tempfile.TemporaryDirectory() as links:
+        for entry in entries:
+            Path(links, entry.name).symlink_to(entry)
+        return _orbax("restore", Path(links))
 
 
 @logging_left_alone()

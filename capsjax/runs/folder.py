@@ -8,17 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.config.reading import complete
-from capsjax.errors import CapsjaxError, argument
-from capsjax.files import replace_text
+from capsjax.data.dataset import Dataset
+from capsjax.errors import CapsjaxError, argument, warn
+from capsjax.files import replace_text, replacing
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.record import FORMAT_VERSION, Record
 
 METRICS = "metrics.jsonl"
 _LOCK = ".lock"
 _NO_CONTENT = {_LOCK, "run.json.tmp", ".DS_Store"}
+
+
+def _logged_line(line: bytes) -> dict[str, float] | None:
+    try:
+        values = dict(json.loads(line))
+    except (TypeError, ValueError):
+        return None
+    return values if "step" in values and {*map(type, values.values())} <= {int, float} else None
 
 
 class RunFolder:
@@ -55,12 +65,14 @@ class RunFolder:
         with lock:
             yield
 
-    def begin(self, config: ConfigDict, record: Record, held_out: dict[str, list]) -> None:
+    def begin(self, config: ConfigDict, record: Record, data: Dataset) -> None:
         """Marks the run unfinished, and records what it trains."""
         (self.path / "summary.json").unlink(missing_ok=True)
         self.write("run.json", record.to_json())
         self.write("config.json", config.to_dict())
-        self.write("splits.json", held_out)
+        self.write("splits.json", data.held_out)
+        with replacing(self.path / "trained.npy") as file:
+            np.save(file, np.unique(data.train.digests))
 
     def record(self) -> Record:
         if not self.is_run():
@@ -92,16 +104,29 @@ class RunFolder:
     def held_out(self) -> dict[str, list]:
         return self._read("splits.json")
 
+    def trained_on(self) -> np.ndarray | None:
+        """Gives the digests of the training images, which a folder of format 1 lacks."""
+        try:
+            return np.load(self.path / "trained.npy", allow_pickle=False)
+        except FileNotFoundError:
+            return None
+        except (EOFError, ValueError):
+            raise self._damaged("trained.npy") from None
+
     def summary(self) -> dict[str, Any] | None:
         """It is None until the run has finished."""
         return self._read("summary.json") if (self.path / "summary.json").exists() else None
 
     def metrics(self) -> list[dict[str, float]]:
-        """Gives the logged lines, less any last one that a trainer has yet to finish."""
+        """Gives the logged lines, less damaged ones and any that a trainer has yet to finish."""
         try:
-            return list(map(json.loads, (self.path / METRICS).read_bytes().split(b"\n")[:-1]))
-        except (FileNotFoundError, ValueError):
+            lines = (self.path / METRICS).read_bytes().split(b"\n")[:-1]
+        except FileNotFoundError:
             raise self._damaged(METRICS) from None
+        whole = [x for x in map(_logged_line, lines) if x]
+        if damaged := len(lines) - len(whole):
+            warn(f"Skipping damaged lines in {self.path / METRICS}: {damaged} of {len(lines)}.")
+        return whole
 
     def write(self, name: str, value: dict[str, Any]) -> None:
         replace_text(self.path / name, json.dumps(value, indent=2) + "\n")

@@ -33,7 +33,8 @@ class Record:
     first_format: int = FORMAT_VERSION
 
     @classmethod
-    def of(cls, data: Dataset, task: Task, first_format: int = FORMAT_VERSION) -> "Record":
+    def of(cls, data: Dataset, task: Task, earlier: "Record | None" = None) -> "Record":
+        first_format = earlier.first_format if earlier else FORMAT_VERSION
         size, names = len(data.train.labels), task.class_names
         sample = data.draw(np.arange(0, size, 1 + size // SAMPLED))
         medians = np.concatenate([np.median(x["images"], (1, 2, 3)) for x in pieces_of(sample)])

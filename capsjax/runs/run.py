@@ -15,12 +15,12 @@ from ml_collections import ConfigDict
 from capsjax.data.examples import Examples, pieces_of
 from capsjax.data.sources.arrays import read_arrays
 from capsjax.data.sources.unlabelled import prepare_any
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, warn
 from capsjax.models.anatomy import Anatomy, dissect
-from capsjax.models.build import build_model
+from capsjax.models.build import build_model, pin_switches
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
-from capsjax.runs.held_out import examples_for, test_examples
+from capsjax.runs.held_out import examples_to_score, prepare_part
 
 LARGEST_BATCH = 128  # larger ones are no faster on a CPU
 
@@ -47,7 +47,11 @@ class Run:
         self.path = folder.path
         self.record = folder.record()
         self.config: ConfigDict = folder.config()
+        if self.record.first_format == 1:
+            pin_switches(self.config)
         self.summary = folder.summary()
+        digests = folder.trained_on()
+        self._trained_on = np.zeros(0, np.uint64) if digests is None else digests
         self.task = self.record.task
         self.class_names = list(self.task.class_names)
         self.image_shape = self.record.preprocessing.shape
@@ -76,11 +80,14 @@ class Run:
         part = read_arrays({"test": (pixels, labels)}).parts["test"]
         if not len(part):
             raise CapsjaxError("There are no images to score. Pass at least one.")
-        return self.assess(examples_for(self.config, self.record, part), invert=invert)
+        stored, stage = prepare_part(self.config, self.record, part)
+        if seen := np.isin(stored.digests, self._trained_on).sum():
+            warn(f"The run trained on {seen:,} of these {len(part):,} images, which flatters it.")
+        return self.assess(stage(stored), invert=invert)
 
     def labelled(self, data: Any = None, split: str | None = None) -> tuple[str, Examples]:
         """Describes and gives the examples that `capsjax evaluate --data --split` scores."""
-        return test_examples(self.config, self.record, data)
+        return examples_to_score(RunFolder(self.path), data, split)
 
     def assess(self, examples: Examples, *, invert: bool = False) -> dict[str, Any]:
         """Does as `evaluate` for examples that are prepared already, a piece at a time."""

@@ -36,6 +36,13 @@ def conclusion(summary: Figures, data: Dataset, task: Task) -> str:
     figure, count = metric.show(summary[f"test_{metric.name}"]), summary["test_examples"]
     lines = [f"Test {metric.name} {figure} on {count:,} images ({data.description})"]
     lines.append(f"{task.remarks(summary)} {time}".strip())
+    if "test" in data.held_out and "validation" not in data.held_out:
+        figure = metric.show(summary[f"validation_{metric.name}"])
+        lines[0] += (
+            f"\nThe data has no test split, so those {count:,} were cut from its training images. "
+            f"On its own {len(data.validation.labels):,} validation images, "
+            f"{metric.name} is {figure}."
+        )
     for name in data.other_tests:
         figure = metric.show(summary[f"{name}_test_{metric.name}"])
         lines.append(f"On the {name} test images, {metric.name} is {figure}.")

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from capsjax.config.reading import flatten
 from capsjax.errors import IN_SHELL, Stopped
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.run import Run, load
@@ -26,7 +27,8 @@ def train(
     """Trains a network, or resumes or extends its run, and gives what `capsjax.load` gives.
 
     An interrupt saves the run and then raises `KeyboardInterrupt`, whose message names the folder
-    to resume. In a job of several processes, all but the first get None.
+    to resume. In a job of several processes, only the one that holds the folder gets a run,
+    and the others None.
 
     Args:
       config, overrides: as for `capsjax.load_config`.
@@ -42,12 +44,15 @@ def train(
     folder = RunFolder(tempfile.mkdtemp(prefix="capsjax-") if workdir is None else workdir)
     run: Any = None
     try:
-        launch(config, folder, data)
+        launch(config, folder, data, flatten(overrides or {}))
         run = load(folder.path) if is_lead() else None
     except Stopped as stop:
         if IN_SHELL.get():
             raise
-        if stop.signal_number != signal.SIGINT:  # the program's own handler now has its turn
+        if stop.signal_number not in (
+            signal.SIGINT,
+            signal.SIGPIPE,
+        ):  # the program's own handler now has its turn
             signal.raise_signal(stop.signal_number)
         remedy = f"To resume, train again with workdir={str(folder.path)!r}."
         raise Stopped(f"{stop} {remedy}", stop.signal_number) from None

@@ -11,7 +11,8 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from capsjax.runs.folder import METRICS
+from capsjax.files import replace_text
+from capsjax.runs.folder import METRICS, RunFolder
 
 
 class Logs:
@@ -19,9 +20,8 @@ class Logs:
 
     def __init__(self, folder: Path, step: int) -> None:
         self.path = folder / METRICS
-        with self.path.open("a+b") as file:
-            file.seek(0)
-            file.truncate(sum(len(line) for line in file if _is_kept(line, step)))
+        lines = RunFolder(folder).metrics() if self.path.exists() else []
+        replace_text(self.path, "".join(json.dumps(x) + "\n" for x in lines if x["step"] <= step))
         # SummaryWriter would write from a thread, which hangs its caller once the disk is full.
         self.events = EventsWriter(str(folder.absolute() / "events"), f".{os.getpid()}")
         self._event(step + 1, session_log=SessionLog(status=SessionLog.START))
@@ -46,7 +46,3 @@ class Logs:
     def _event(self, step: int, **content: Any) -> None:
         self.events.write_event(Event(wall_time=time.time(), step=step, **content))
         self.events.flush()
-
-
-def _is_kept(line: bytes, step: int) -> bool:
-    return line.endswith(b"}\n") and json.loads(line)["step"] <= step

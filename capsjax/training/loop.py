@@ -1,10 +1,8 @@
 """The training loop: step, validate, log, save."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,9 +18,10 @@ from capsjax.runs.folder import RunFolder
 from capsjax.tasks.base import Batch, Task, Values
 from capsjax.training.devices import local_batch
 from capsjax.training.evaluation import Evaluator
-from capsjax.training.processes import on_lead, say
+from capsjax.training.processes import highest, on_lead, say
 from capsjax.training.progress import Progress
 from capsjax.training.steps import State
+from capsjax.training.stopping import StopRequests
 
 SAVE_SECONDS = 45  # with a step and the save itself, under a minute
 
@@ -58,6 +57,7 @@ class Loop:
     logs: Any  # `Logs`, which only the lead has
     validation: dict[str, float] = field(default_factory=dict)  # the latest
     step_seconds: list[float] = field(default_factory=list)  # of this launch
+    stops: StopRequests = field(default_factory=StopRequests)
 
     def run(self, state: State) -> State:
         config, metric = self.config, self.task.headline
@@ -70,12 +70,14 @@ class Loop:
         saved_at = time.monotonic()
         batch = batch_of(first)
         progress = Progress(first, config.num_steps, config.batch_size, metric)
-        with _noting_signals() as signals, closing(progress):
+        with self.stops, closing(progress):
             for step in range(first + 1, config.num_steps + 1):
                 # Signals and clocks differ between processes. The step makes them agree.
                 began = time.monotonic()
                 overdue = began - saved_at > SAVE_SECONDS
-                state, values = self.train_step(state, with_requests(batch, signals, overdue))
+                state, values = self.train_step(
+                    state, with_requests(batch, self.stops.number, overdue)
+                )
                 batch = batch_of(step)  # while the device works
                 values = jax.device_get(values)
                 self.step_seconds.append(time.monotonic() - began)
@@ -83,7 +85,8 @@ class Loop:
                 if not np.isfinite(values["loss"]):
                     raise self._diverged("loss is", step)
                 self.tally.add(values)
-                progress.update(step, float(values["loss"]), float(values[metric.name]))
+                with self.stops.printing():
+                    progress.update(step, float(values["loss"]), float(values[metric.name]))
                 self._log(state, step)
 
                 every = config.checkpoint_every_steps
@@ -92,6 +95,8 @@ class Loop:
                     self._save(state, step)
                 if stop:
                     raise Stopped(f"Stopped and saved at step {step}.", stop)
+        if stop := highest(self.stops.number):  # it came during the last step, or its save
+            raise Stopped(f"Stopped and saved at step {config.num_steps}.", stop)
         return state
 
     def _log(self, state: State, step: int) -> None:
@@ -107,7 +112,10 @@ class Loop:
             metric = self.task.headline
             shown = [f"{k} {metric.show(x)}" for k, x in figures.items() if k.endswith(metric.name)]
             text = "  ".join(shown).replace(f"_{metric.name}", "")
-            say(f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}")
+            with self.stops.printing():
+                say(
+                    f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}"
+                )
             line.update({f"validation_{name}": x for name, x in figures.items()})
             if pictures := self.evaluator.pictures(state, self.data.validation):
                 on_lead(lambda: self.logs.reconstructions(step, *pictures))
@@ -132,33 +140,6 @@ class Loop:
         )
 
 
-def with_requests(batch: Batch, signals: list[int], overdue: bool) -> Batch:
-    requests = np.array([max(signals, default=0), overdue], np.int32)
+def with_requests(batch: Batch, stop: int, overdue: bool) -> Batch:
+    requests = np.array([stop, overdue], np.int32)
     return {**batch, "requests": np.tile(requests, (*batch["positions"].shape, 1))}
-
-
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """Lists SIGINT and SIGTERM as they come. A second Ctrl-C stops at once.
-
-    Python gives signals to the main thread alone, so on another the list stays empty.
-    """
-    signals: list[int] = []
-
-    def note(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in signals:
-            raise KeyboardInterrupt
-        signals.append(number)
-
-    numbers = (
-        (signal.SIGINT, signal.SIGTERM)
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    heeded = [x for x in numbers if signal.getsignal(x) is not None]  # others cannot be put back
-    before = {number: signal.signal(number, note) for number in heeded}
-    try:
-        yield signals
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

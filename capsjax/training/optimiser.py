@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
@@ -12,9 +13,9 @@ def build_schedule(config: ConfigDict) -> optax.Schedule:
     if schedule.name == "constant":
         return optax.constant_schedule(peak)
     if schedule.name == "exponential":
-        return optax.exponential_decay(
-            peak, schedule.decay_steps, schedule.decay_rate, end_value=schedule.minimum
-        )
+        # optax's own end_value is a ceiling unless the rate is below 1.
+        decay = optax.exponential_decay(peak, schedule.decay_steps, schedule.decay_rate)
+        return lambda step: jnp.maximum(decay(step), schedule.minimum)
     warmup = int(schedule.warmup_fraction * config.num_steps)
     return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, config.num_steps)
 
@@ -34,7 +35,7 @@ def build_optimiser(config: ConfigDict) -> optax.GradientTransformation:
 
 
 def _convolutions(params: Any) -> Any:
-    """Whether each array is a convolution's kernel. The capsules' W has four axes too."""
+    """Tells whether each array is a convolution's kernel. The capsules' W has four axes too."""
     return jax.tree.map_with_path(lambda path, x: path[-1].key == "kernel" and x.ndim == 4, params)
 
 

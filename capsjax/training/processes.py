@@ -1,4 +1,4 @@
-"""Keeps the processes of a `jax.distributed` job in step. The first, the lead, does all writing."""
+"""Keeps the processes of a `jax.distributed` job in step. One, the lead, does all writing."""
 
 import json
 import sys
@@ -13,15 +13,34 @@ from tqdm import tqdm
 
 from capsjax.errors import CapsjaxError
 
+_lead = 0
+
+
+def elect_lead(progress: int) -> None:
+    """Makes the lead whichever process is furthest on, or the first of several.
+
+    After a restart, process 0 may be on another machine than the one that has the run folder.
+    """
+    global _lead
+    if jax.process_count() > 1:
+        _lead = int(multihost_utils.process_allgather(np.int32(progress)).argmax())
+
 
 def is_lead() -> bool:
-    return jax.process_index() == 0
+    return jax.process_index() == _lead
+
+
+def highest(number: int) -> int:
+    """Gives the highest of the numbers that the processes pass."""
+    alone = jax.process_count() == 1
+    return number if alone else int(multihost_utils.process_allgather(np.int32(number)).max())
 
 
 def say(text: str) -> None:
     """Prints once for the whole job, above any progress bar."""
     if is_lead():
-        tqdm.write(text)
+        encoding = sys.stdout.encoding or "utf-8"
+        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
 
 
@@ -44,8 +63,10 @@ def on_lead(action: Callable[[], Any]) -> Any:
 
 
 def from_lead(tree: Any) -> Any:
-    """The lead's arrays. Other processes pass arrays of the same shapes."""
-    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+    """Gives the lead's arrays. Other processes pass arrays of the same shapes."""
+    if jax.process_count() == 1:
+        return tree
+    return multihost_utils.broadcast_one_to_all(tree, is_source=is_lead())
 
 
 def require_same(text: str, what: str) -> None:

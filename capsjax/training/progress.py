@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -45,4 +46,5 @@ class Progress:
             self.next_line = now + LINE_SECONDS
 
     def close(self) -> None:
-        self.bar.close()
+        with suppress(OSError):  # the output may have closed
+            self.bar.close()

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from capsjax.config.reading import assign, flatten
 from capsjax.config.schema import KEYS
 from capsjax.errors import CapsjaxError, argument, listing, setting
+from capsjax.models.build import pin_switches
 from capsjax.runs.checkpoints import Tree
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.record import Record
@@ -24,6 +25,7 @@ def keep_choices(config: ConfigDict, earlier: ConfigDict) -> None:
     for key in keys + ["num_steps"] * (config.num_epochs is None):
         if config[key] is None and key not in ("model.loss", "model.backbone", "model.fast"):
             assign(config, key, earlier[key])
+    pin_switches(config)
 
 
 def finished_summary(
@@ -38,6 +40,7 @@ def finished_summary(
         return None
     earlier, other_data = folder.config(), folder.record().fingerprint != record.fingerprint
     if record.first_format == 1 and earlier.model.name == config.model.name and not other_data:
+        pin_switches(earlier)
         earlier = fill(earlier)
     old, new = flatten(earlier.to_dict()), flatten(config.to_dict())
     changes = [

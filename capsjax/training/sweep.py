@@ -1,7 +1,9 @@
 """Many runs of one config, and the table that compares them."""
 
+import io
 import itertools
 import statistics
+from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from capsjax.runs.opening import source_of
 from capsjax.tasks.base import Metric
 from capsjax.training.api import train
 from capsjax.training.overrides import load_config
+from capsjax.training.trainer import prepare
 
 Settings = dict[str, str]  # overrides, as on the command line
 Summary = dict[str, Any]
@@ -71,7 +74,8 @@ class Sweep:
                 raise CapsjaxError(f"{min(both)} is both varied and tuned. Choose one.")
             self._config(variant | trial)
         first = self._config(variants[0] | trials[0])
-        data, task = assemble(first, source_of(first))
+        with redirect_stderr(io.StringIO()):  # each run gives the data's warnings itself
+            data, task = assemble(first, source_of(first))
         if not len(data.validation.labels):
             raise _no_validation()
         self.metric = task.headline
@@ -92,9 +96,13 @@ class Sweep:
         seed = self._config(settings).seed + index
         words = [f"{key}={quote(value, safe='')}" for key, value in settings.items()]
         name = "+".join([*words, f"seed={seed}"])
+        overrides = self.overrides | settings | {"seed": seed}
+        folder = RunFolder(self.folder / name)
+        if folder.has_results():  # of another length, it could not be ranked beside a new run
+            steps = prepare(load_config(self.spec, overrides), folder)[0].num_steps
+            name += "" if steps == folder.config().num_steps else f"+steps={steps}"
         print(f"\n== {name}")
         try:
-            overrides = self.overrides | settings | {"seed": seed}
             summary = train(self.spec, self.folder / name, overrides=overrides).summary
         except Diverged as error:
             warn(f"{name} diverged. {error}")

@@ -1,6 +1,7 @@
 """One launch of training, from a config to a summary."""
 
 import time
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -10,37 +11,51 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.config.reading import complete, flatten
+from capsjax.config.schema import KEYS
 from capsjax.data.dataset import Dataset
-from capsjax.errors import CapsjaxError, argument, setting
+from capsjax.errors import CapsjaxError, argument, setting, warn
 from capsjax.models.anatomy import dissect
 from capsjax.models.build import build_model
 from capsjax.runs.assemble import assemble
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.opening import source_of
-from capsjax.runs.record import FORMAT_VERSION, Record
+from capsjax.runs.record import Record
 from capsjax.tasks.base import Figures, Task
 from capsjax.training import devices, resuming
 from capsjax.training.announcing import banner, conclusion
 from capsjax.training.evaluation import Evaluator
 from capsjax.training.loop import Loop, Tally, with_requests
 from capsjax.training.optimiser import build_optimiser
-from capsjax.training.processes import from_lead, is_lead, on_lead, require_same, say
+from capsjax.training.processes import elect_lead, from_lead, is_lead, on_lead, require_same, say
 from capsjax.training.resolve import resolve
 from capsjax.training.steps import State, Steps
 
 
-def launch(config: ConfigDict, folder: RunFolder, arrays: Any = None) -> None:
+def prepare(
+    config: ConfigDict, folder: RunFolder, arrays: Any = None
+) -> tuple[ConfigDict, Dataset, Record]:
+    """Loads the data and resolves the config, keeping what any run in `folder` has settled."""
+    stored = on_lead(lambda: folder.record().to_json() if folder.has_results() else None)
+    earlier = stored and Record.from_json(stored)
+    if earlier and earlier.first_format == 1:
+        resuming.keep_choices(config, complete(on_lead(lambda: folder.config().to_dict())))
+    data, task = assemble(
+        config, source_of(config, arrays, earlier and earlier.first_format), earlier
+    )
+    return resolve(config, data, task), data, Record.of(data, task, earlier)
+
+
+def launch(
+    config: ConfigDict, folder: RunFolder, arrays: Any = None, overridden: Collection[str] = ()
+) -> None:
     """Starts, resumes or extends the run in `folder`, on `arrays` or else on the config's data."""
     devices.check_batch_size(config.batch_size, config.accumulate_steps)
+    elect_lead(max(folder.checkpoints.steps(), default=0))
     on_lead(folder.require_run_or_empty)
-    first_format = on_lead(
-        lambda: folder.record().first_format if folder.has_results() else FORMAT_VERSION
-    )
-    if first_format == 1:
-        resuming.keep_choices(config, complete(on_lead(lambda: folder.config().to_dict())))
-    data, task = assemble(config, source_of(config, arrays, first_format))
-    config, record = resolve(config, data, task), Record.of(data, task, first_format)
+    config, data, record = prepare(config, folder, arrays)
+    task = record.task
+    _check_fractions(config, data, overridden if record.first_format > 1 else ())
     settings = {key: x for key, x in flatten(config.to_dict()).items() if key != "data.path"}
     require_same(record.fingerprint + repr(settings), "config or data")
 
@@ -67,12 +82,25 @@ def launch(config: ConfigDict, folder: RunFolder, arrays: Any = None) -> None:
         else:
             try:
                 summary = _train(steps, data, record, folder)
+            except BrokenPipeError:  # the output has closed, and the disk is not to blame
+                raise
             except OSError as error:
                 raise CapsjaxError(
                     f"Cannot write to {folder.path}: {error.strerror or error}. If the disk is "
                     "full, free some space. Training again resumes from the last checkpoint."
                 ) from error
     say(conclusion(summary, data, task))
+
+
+def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[str]) -> None:
+    """Speaks up about a fraction to hold out, where the data has that split already."""
+    for split in {"test", "validation"} - data.held_out.keys():
+        key = f"data.{split}_fraction"
+        message = f"config.{key} has no effect, since the data has a {split} split. Leave it out."
+        if key in overridden and split == "test":
+            raise CapsjaxError(message)
+        if config[key] != KEYS[key].default:
+            warn(message)
 
 
 def build_steps(config: ConfigDict, data: Dataset, task: Task) -> Steps:
@@ -90,7 +118,7 @@ def _train(steps: Steps, data: Dataset, record: Record, folder: RunFolder) -> Fi
     train_step, step_bytes = _compile(steps, state, data)
     piece = config.batch_size // config.accumulate_steps
     evaluator = Evaluator(devices.parallel(steps.evaluate), task, piece)
-    on_lead(lambda: folder.begin(config, record, data.held_out))
+    on_lead(lambda: folder.begin(config, record, data))
     with ExitStack() as stack:
         logs: Any = stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None
         started -= tally.seconds
@@ -149,7 +177,7 @@ def _starting_point(steps: Steps, folder: RunFolder) -> tuple[State, Tally]:
 def _compile(steps: Steps, state: State, data: Dataset) -> tuple[Any, int | None]:
     """Gives the training step, and the bytes that it needs on each device, if XLA can tell."""
     size = steps.config.batch_size
-    batch = with_requests(devices.local_batch(data.draw(np.zeros(size, int))), [], False)
+    batch = with_requests(devices.local_batch(data.draw(np.zeros(size, int))), 0, False)
     step = devices.parallel(steps.train, donate=True)
     memory = step.lower(state, batch).compile().memory_analysis()
     if not memory:

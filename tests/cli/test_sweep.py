@@ -29,9 +29,21 @@ def test_tunes_on_validation_ranks_survives_divergence_and_resumes(sweep, tmp_pa
     assert float(best["test_accuracy_mean"]) == pytest.approx(mean)
     assert float(best["test_accuracy_std"]) == pytest.approx(deviation)
     assert int(best["parameters"]) == (25 + 1) * 2 + (7 * 7 * 2 + 1) * 16 + 17 * 3
+    earlier = csv.DictReader((tmp_path / "results-1.csv").read_text().splitlines())
+    assert [row["seeds"] for row in earlier] == ["1", "1"]
     table = (tmp_path / "results.md").read_text()
     assert table in out
     assert f"{100 * mean:.2f} ± {100 * deviation:.2f}" in table.splitlines()[2]
+
+
+def test_runs_of_another_length_are_neither_ranked_nor_changed(sweep, tmp_path):
+    succeeded(sweep("--seeds=1"))
+    before = contents(tmp_path / "seed=0")
+    succeeded(sweep("--seeds=1", "--config.num_steps=2"))
+    (row,) = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    short, long = (summary(tmp_path / name) for name in ("seed=0+steps=2", "seed=0"))
+    assert float(row["test_accuracy_mean"]) == pytest.approx(short["test_accuracy"])
+    assert (short["steps"], long["steps"]) == (2, 12) and contents(tmp_path / "seed=0") == before
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 import csv
 import io
 import json
+import resource
 import shutil
+import sys
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,8 +13,10 @@ from sklearn import metrics
 from support import assert_refused, digits, finish, start, succeeded, summary
 
 import capsjax
+from capsjax.cli import main
+from capsjax.tasks.classification import Classification
 
-IMAGES, LABELS = digits((0, 1, 2), 37)
+IMAGES, LABELS = (x[-37:] for x in digits((0, 1, 2), 401))  # none of which the run trained on
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +88,76 @@ def test_moved_data_gives_the_same_held_out_images(cli, train, tmp_path):
     assert result["examples"] == summary(run)["test_examples"] < 10
     rows = list(csv.DictReader(io.StringIO(succeeded(cli("predict", run, moved, "--format=csv")))))
     assert {row["class"] for row in rows} == {"'=1+1", "b, c", "d"}
+
+
+def test_one_more_image_does_not_bring_the_training_images_in(cli, train, tmp_path):
+    folder, run = save_classes(tmp_path / "data", {0: "a", 1: "b", 2: "c"}), tmp_path / "run"
+    succeeded(train(data=folder))
+    counts = {}
+    for split in ("train", "validation", "test"):
+        out = succeeded(cli("evaluate", run, f"--split={split}", "--format=json"))
+        counts[split] = json.loads(out)["examples"]
+    assert sum(counts.values()) == 37 and counts["test"] == summary(run)["test_examples"]
+    Image.fromarray(255 - IMAGES[0]).save(folder / "a" / "new.png")
+    next(folder.glob("b/*")).rename(folder / "b" / "renamed.png")
+    result = cli("evaluate", run, "--data", folder, "--format=json")
+    assert json.loads(succeeded(result))["examples"] == 38 - counts["train"]
+    assert f"Leaving out {counts['train']} of 38" in result.err
+    assert_refused(cli("evaluate", run, "--data", folder, "--split=test"), "no test images")
+
+
+def test_with_only_train_and_val_the_headline_says_where_it_is_from(train, tmp_path):
+    arrays = {
+        "x_train": IMAGES[:20],
+        "y_train": LABELS[:20],
+        "x_val": IMAGES[20:],
+        "y_val": LABELS[20:],
+    }
+    np.savez(tmp_path / "x.npz", **arrays)
+    out = succeeded(train(data=tmp_path / "x.npz"))
+    assert "were cut from its training images" in out
+    assert (
+        f"17 validation images, accuracy is {summary(tmp_path / 'run')['validation_accuracy']:.2%}"
+        in out
+    )
+
+
+def test_a_binary_task_has_one_auc():
+    scores, task = (
+        np.array([[0.9, 0.3], [0.2, 0.1], [0.8, 0.7], [0.1, 0.2]]),
+        Classification(("a", "b")),
+    )
+    figures = task.assess(scores, np.array([0, 0, 1, 1]))
+    assert {figures["auc"], *(x["auc"] for x in figures["classes"].values())} == {1}
+    assert str(task.assessment_tables(figures)).count("AUC") == 1
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(tiny_run, tmp_path, monkeypatch):
+    files = [tmp_path / name for name in ("caf\udce9.png", "猫.png")]
+    for file in files:
+        Image.fromarray(IMAGES[0]).save(file)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["predict", str(tiny_run), *map(str, files)]) == 0
+    assert all(x in sys.stdout.buffer.getvalue() for x in (b"caf\\udce9.png", b"\\u732b.png"))
+
+
+def test_a_forced_export_to_a_full_disk_keeps_the_old_file(cli, tiny_run, tmp_path):
+    (tmp_path / "model").write_bytes(b"old")
+    limits, serialise = resource.getrlimit(resource.RLIMIT_FSIZE), jax.export.Exported.serialize
+
+    def then_fill_the_disk(self):
+        content = serialise(self)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+        return content
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.export.Exported, "serialize", then_fill_the_disk)
+        try:
+            result = cli("export", tiny_run, tmp_path / "model", "--force")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_refused(result, "free space")
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"model": b"old"}
 
 
 def test_predict_in_each_format(cli, run, tiny_run, tmp_path):

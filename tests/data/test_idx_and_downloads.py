@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import io
 import socket
 import struct
 import threading
@@ -144,6 +145,33 @@ def test_reads_a_prepared_tfds_data_set(tmp_path, monkeypatch):
     assert {x.tobytes(): y for x, y in zip(part.pictures, part.labels, strict=True)} == {
         x.tobytes(): source.class_names[y] for x, y in zip(IMAGES, LABELS, strict=True)
     }
+
+
+class PreparedPhotos(PreparedShapes):
+    """One colour, in files of each mode and of several sizes."""
+
+    def _info(self):
+        label = tfds.features.ClassLabel(names=["a", "b"])
+        features = {"image": tfds.features.Image(shape=(None, None, 3)), "label": label}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _generate_examples(self):
+        for index, mode in enumerate(["RGB", "RGBA", "CMYK", "P"]):
+            file = io.BytesIO()
+            image = Image.new("RGB", (30 + index, 40), (204, 51, 0)).convert(mode)
+            image.save(file, "JPEG" if mode == "CMYK" else "PNG")
+            yield index, {"image": file.getvalue(), "label": index % 2}
+
+
+def test_tfds_photos_get_their_declared_channels_and_are_decoded_late(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    PreparedPhotos(data_dir=tmp_path, file_format="array_record").download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Image, "open", None)
+        pictures = open_source("prepared_photos", None).parts["train"].pictures
+    np.testing.assert_allclose([x.mean((0, 1)) for x in pictures], [[204, 51, 0]] * 4, atol=2)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -25,6 +26,14 @@ def test_targets_of_the_same_rank_are_multi_hot():
 def test_targets_of_another_shape_are_refused():
     with pytest.raises(capsjax.CapsjaxError, match="integer labels"):
         capsjax.margin_loss(LENGTHS, np.array([[0], [1]]))
+
+
+@pytest.mark.parametrize("loss", [capsjax.margin_loss, capsjax.spread_loss])
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_out_of_range_is_refused_or_under_jit_gives_nan(loss, label):
+    with pytest.raises(capsjax.CapsjaxError, match=f"label {label} is out of range"):
+        loss(LENGTHS, np.array([0, label]))
+    assert np.isnan(jax.jit(loss)(LENGTHS, np.array([0, label]))).tolist() == [False, True]
 
 
 def test_reconstruction_error_is_a_sum_over_pixels_not_a_mean():

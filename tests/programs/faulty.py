@@ -24,6 +24,10 @@ def after_step(self, step, *figures):
     elif fault.startswith("full:"):  # no file may grow past this many bytes
         size = int(fault.removeprefix("full:"))
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    elif fault == "closed":  # as when `| head` has read enough
+        reader, writer = os.pipe()
+        os.close(reader)
+        os.dup2(writer, sys.stdout.fileno())
     elif fault == "hang":
         print("hanging", flush=True)
         time.sleep(600)

@@ -50,6 +50,12 @@ def test_the_official_schedule():
     assert rates == pytest.approx([1e-3, 1e-3 * 0.96**1.5, 1e-6])
 
 
+@pytest.mark.parametrize(("rate", "expected"), [(1, 1e-3), (2, 4e-3)])
+def test_an_exponential_schedule_need_not_fall(rate, expected):
+    config = load_config("mnist:official", {"schedule.decay_rate": rate})
+    assert build_schedule(config)(4000) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("steps", [1, 2, 1000])
 def test_the_cosine_schedule_stretches_to_fit(steps):
     config = load_config("mnist", {"num_steps": str(steps), "learning_rate": "1e-3"})
@@ -93,6 +99,7 @@ def test_default_run_folders():
         ("data.image_size=8", "9x9"),
         ("accumulate_steps=3", "15 or 18"),
         ("model.class_dim=1000000000", "GB of memory"),
+        ("data.test_fraction=0.5", "the data has a test split"),
         ("init_from=nowhere", "not a run"),
         ("--process-id=1", "--coordinator"),
     ],

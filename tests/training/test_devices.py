@@ -1,4 +1,5 @@
 import json
+import signal
 import socket
 
 import pytest
@@ -46,13 +47,22 @@ def test_a_batch_that_does_not_divide_names_the_nearest_sizes(tiny_data, tmp_pat
     assert_refused(finish(start("-m", "capsjax", *arguments, devices=4)), "4 devices", "16 or 20")
 
 
-def two_processes(arguments, faults):
+def two_processes(arguments, faults, folders):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         flags = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num-processes=2"]
     processes = [
-        start(PROGRAMS / "faulty.py", fault, 25, *arguments, *flags, f"--process-id={i}", devices=2)
-        for i, fault in enumerate(faults)
+        start(
+            PROGRAMS / "faulty.py",
+            fault,
+            25,
+            *arguments,
+            *flags,
+            f"--process-id={i}",
+            f"--workdir={folder}",
+            devices=2,
+        )
+        for i, (fault, folder) in enumerate(zip(faults, folders, strict=True))
     ]
     try:
         return [finish(process) for process in processes]
@@ -61,12 +71,31 @@ def two_processes(arguments, faults):
             process.kill()
 
 
-def test_two_processes_stop_together_resume_and_write_once(tiny_data, tiny_run, tmp_path):
-    arguments = tiny_arguments(tiny_data, tmp_path)
-    stopped = two_processes(arguments, ["none", "SIGTERM"])
+def test_two_processes_stop_together_and_resume_wherever_the_run_is(tiny_data, tiny_run, tmp_path):
+    """Each has a disk of its own, and after the restart they have changed places."""
+    arguments, run, bare = tiny_arguments(tiny_data, tmp_path), tmp_path / "a", tmp_path / "b"
+    stopped = two_processes(arguments, ["none", "SIGTERM"], [run, bare])
     assert [result.status for result in stopped] == [143, 143], stopped
-    lead, other = map(succeeded, two_processes(arguments, ["none", "none"]))
+    other, lead = map(succeeded, two_processes(arguments, ["none", "none"], [bare, run]))
     assert "4 x cpu in 2 processes" in lead
-    assert "accuracy" not in other
-    assert summary(tmp_path)["resumed_from_step"] == 26
-    assert_like(tmp_path, tiny_run)
+    assert "accuracy" not in other and not bare.exists()
+    assert summary(run)["resumed_from_step"] == 26
+    assert_like(run, tiny_run)
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", -15), ("SIGINT", 130)])
+def test_a_signal_ends_the_wait_for_other_processes(name, status, tiny_data, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        flags = f"--coordinator=127.0.0.1:{silent.getsockname()[1]}", "--num-processes=2"
+        process = start(
+            "-m",
+            "capsjax",
+            *tiny_arguments(tiny_data, tmp_path),
+            *flags,
+            "--process-id=1",
+            no_proxy="127.0.0.1",
+        )
+        silent.settimeout(120)
+        with silent.accept()[0]:
+            process.send_signal(signal.Signals[name])
+            assert finish(process).status == status

@@ -3,6 +3,7 @@
 import json
 import re
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from support import (
     load_path,
     metrics,
     relative_error,
-    resolved,
     saved_state,
     start,
     steps_for,
@@ -116,10 +116,21 @@ def test_efficient_capsnet_has_its_papers_size():
     assert sum(x.size for x in jax.tree.leaves(params)) == pytest.approx(162_000, abs=1000)
 
 
-@pytest.mark.parametrize("name", ["matrix", "efficient", "cnn"])
-def test_the_data_sets_any_networks_length(name, tiny_data):
-    config = load_config("custom", {"model.name": name})
-    assert resolved(config, load_path(tiny_data)).num_steps >= 300
+def test_the_automatic_length_comes_from_the_layers_sizes_alone():
+    """So no backend and no version of JAX can change it."""
+    cnn = dissect(build_model(load_config("cnn"), 10), (28, 28, 1), 10)
+    assert cnn.work == 28**2 * 26 * 32 + 14**2 * 801 * 64 + 4 * 454_922
+    paper = dissect(capsjax.CapsNet(), (28, 28, 1), 10)  # as the first release counted it
+    assert paper.work == 36 * (5_308_672 + 8 * 20_992) + 35 * 1_474_560 + 4 * 8_215_568
+
+
+class GivesCapsules(nn.Module):
+    @nn.compact
+    def __call__(self, images):
+        return capsjax.layers.PrimaryCapsules(2, 4, 3)(images)
+
+
+capsjax.register_backbone("gives_capsules", GivesCapsules)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +138,7 @@ def test_the_data_sets_any_networks_length(name, tiny_data):
     [
         ("model.routing=EM", "inverted_attention"),
         ("model.backbone=unheard", "--import MODULE"),
+        ("model.backbone=gives_capsules", "must return one array"),
         ("--import=unheard", "No module named 'unheard'"),
         ("model.routing=self model.num_iterations=2", "no effect on self routing"),
         ("model.routing=em loss.m_plus=0.8", "no effect on the spread loss"),

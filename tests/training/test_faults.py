@@ -1,6 +1,7 @@
-"""Each fault happens to a real process. The run must then end as an undisturbed one does."""
+"""Real faults. After each, the run must end as an undisturbed one does."""
 
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ from support import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import capsjax
+from capsjax.runs import checkpoints
+from capsjax.training.progress import Progress
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def assert_recovered(run, tiny_run):
     return check
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGHUP", 129)])
 def test_a_polite_signal_saves_first(launch, train, assert_recovered, name, status):
     result = finish(launch(name, 25))
     assert (result.status, result.err) == (
@@ -61,8 +64,80 @@ def test_a_polite_signal_saves_first(launch, train, assert_recovered, name, stat
     assert_recovered(26)
 
 
+def test_a_closed_output_saves_first(launch, train, assert_recovered):
+    result = finish(launch("closed", 25))  # the next line is that of the validation at step 40
+    assert result.status == 141 and "Stopped and saved" in result.err and "disk" not in result.err
+    step = int(result.err.split("step ")[1].split(".")[0])
+    succeeded(train())
+    assert_recovered(step)
+
+
+def test_a_signal_in_the_last_step_ends_a_sweep(cli, tiny_data, tmp_path, monkeypatch):
+    update = Progress.update
+
+    def terminate(self, step, *figures):
+        update(self, step, *figures)
+        if step == 60:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Progress, "update", terminate)
+    assert cli("sweep", *tiny_arguments(tiny_data, tmp_path)[1:]).status == 143
+    assert [capsjax.load(run).step for run in tmp_path.iterdir()] == [60]
+
+
+LOST_IN_COLLECTION = """
+import gc, signal, sys
+from capsjax.cli import main
+
+def interrupt(phase, info):
+    if "numpy" in sys.modules:
+        signal.raise_signal(signal.SIGINT)
+
+gc.callbacks.append(interrupt)
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_ctrl_c_while_modules_load_is_not_lost(tiny_data, run):
+    result = finish(start("-c", LOST_IN_COLLECTION, *tiny_arguments(tiny_data, run)))
+    assert (result.status, result.err) == (130, "Interrupted.\n")
+
+
+@pytest.mark.parametrize("name", ["project [1]", "caf\udce9"], ids=["brackets", "not UTF-8"])
+def test_any_path_trains_loads_and_resumes(name, train, tmp_path):
+    succeeded(train(workdir=tmp_path / name))
+    shutil.rmtree(tmp_path / name / "checkpoints" / "60")
+    (tmp_path / name / "summary.json").unlink()
+    assert "Resuming from step 50" in succeeded(train(workdir=tmp_path / name))
+
+
+def test_a_checkpoint_that_orbax_left_unmerged_still_opens(tiny_run, tmp_path):
+    folder = tmp_path / "project [1]" / "60"
+    checkpoints._orbax("save", folder, {"state": saved_state(tiny_run)})
+    assert not (folder / "manifest.ocdbt").exists()
+    assert relative_error(checkpoints._read(folder)["state"], saved_state(tiny_run)) == 0
+
+
+def test_a_save_that_does_not_read_back_does_not_count(tmp_path, monkeypatch):
+    saved, write = checkpoints.Checkpoints(tmp_path), checkpoints._write
+    monkeypatch.setattr(checkpoints, "_write", lambda folder, _: write(folder, {"x": np.zeros(2)}))
+    with pytest.raises(capsjax.CapsjaxError, match="read back"):
+        saved.save(1, {"x": np.ones(2)})
+    assert saved.steps() == []
+
+
+def test_damaged_lines_of_the_log_do_not_block_resuming(train, copied_run):
+    (copied_run / "summary.json").unlink()
+    lines = (copied_run / "metrics.jsonl").read_bytes().splitlines(keepends=True)
+    lines[1:5] = b"\0\0\xff}\n", b"[1]\n", b'{"loss": 1}\n', b'{"step": "4"}\n'
+    (copied_run / "metrics.jsonl").write_bytes(b"".join(lines))
+    result = train(workdir=copied_run)
+    assert result.status == 0 and "4 of 15" in result.err
+    assert [line["step"] for line in metrics(copied_run)] == [4, *range(24, 61, 4)]
+
+
 @pytest.mark.parametrize(
-    ("fault", "step", "resumed"), [("SIGKILL", 9, 0), ("SIGKILL", 39, 30), ("kill-in-save", 40, 30)]
+    ("fault", "step", "resumed"), [("SIGKILL", 9, 0), ("kill-in-save", 40, 30)]
 )
 def test_sigkill(launch, train, assert_recovered, run, fault, step, resumed):
     assert finish(launch(fault, step)).status == -9
@@ -87,12 +162,12 @@ def test_a_non_finite_loss_names_the_step_and_keeps_the_checkpoint(launch, train
     assert_recovered(30)
 
 
-def test_a_second_trainer_is_refused(launch, run):
+def test_a_second_trainer_is_refused(launch, train, run):
     first = launch("hang", 25)
     try:
         assert "hanging\n" in iter(first.stdout.readline, "")
         before = metrics(run)
-        assert_refused(finish(launch()), "Another process")
+        assert_refused(train(), "Another process")
         assert metrics(run) == before
     finally:
         first.kill()
@@ -111,12 +186,12 @@ def damage(checkpoint, how):
 
 @pytest.mark.parametrize("how", ["flipped", "truncated", "emptied"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
-    launch, tiny_run, run, assert_recovered, how
+    train, tiny_run, run, assert_recovered, how
 ):
     shutil.copytree(tiny_run, run)
     (run / "summary.json").unlink()
     damage(run / "checkpoints" / "60", how)
-    result = finish(launch())
+    result = train()
     succeeded(result)
     assert (
         result.err
@@ -133,21 +208,21 @@ def test_a_run_with_no_whole_checkpoint_is_not_restarted(train, copied_run):
     assert contents(copied_run / "checkpoints") == before
 
 
-def test_another_config_and_changed_data_are_refused(launch, tiny_run, tiny_data, run, tmp_path):
+def test_another_config_and_changed_data_are_refused(train, tiny_run, tiny_data, run, tmp_path):
     before = contents(shutil.copytree(tiny_run, run))
-    result = finish(launch("none", 0, "seed=1", "model.num_iterations=2"))
+    result = train("seed=1", "model.num_iterations=2")
     assert_refused(result, "seed was 0 and is now 1", "model.num_iterations was 3")
     with np.load(tiny_data) as file:
         arrays = dict(file)
     arrays["x_train"][7] = 255 - arrays["x_train"][7]
     np.savez(tmp_path / "changed.npz", **arrays)
-    assert_refused(finish(launch("none", 0, f"data.path={tmp_path}/changed.npz")), "other data")
+    assert_refused(train(data=tmp_path / "changed.npz"), "other data")
     assert contents(run) == before
 
 
-def test_a_folder_that_is_not_a_run_is_refused(launch, run):
+def test_a_folder_that_is_not_a_run_is_refused(train, run):
     run.mkdir()
     (run / "thesis.tex").write_text("mine")
     before = contents(run)
-    assert_refused(finish(launch()), "neither a run nor an empty folder")
+    assert_refused(train(), "neither a run nor an empty folder")
     assert contents(run) == before

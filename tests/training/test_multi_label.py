@@ -74,6 +74,20 @@ def test_an_image_is_right_only_if_every_class_is():
     assert [x["recall"] for x in result["classes"].values()] == [1, 1, 0.5]
 
 
+def test_balanced_accuracy_is_mean_recall_and_each_label_has_its_accuracy():
+    labels = np.array([[1, 0], [1, 1], [0, 0], [0, 1]], bool)
+    scores = np.array([[0.9, 0.9], [0.9, 0.1], [0.1, 0.9], [0.1, 0.9]])
+    result = MultiLabel(("a", "b"), (0, 2)).assess(scores, labels)
+    assert (result["accuracy"], result["balanced_accuracy"]) == (0.25, 0.75)
+    assert [x["accuracy"] for x in result["classes"].values()] == [1, 0.25]
+    assert result["label_accuracy"] == 0.625
+
+
+def test_two_predictions_cannot_match_one_label(capsys):
+    MultiLabel(("a", "b", "c"), (2, 2)).assess(np.eye(3), np.eye(3, dtype=bool))
+    assert "predicts 2 classes" in capsys.readouterr().err
+
+
 def test_each_class_is_redrawn_against_its_object_or_else_their_sum_against_the_image():
     config = capsjax.default_config()
     config.model.loss, config.loss.reconstruction_weight = "margin", 1.0
@@ -158,6 +172,12 @@ def test_own_arrays_train_evaluate_and_predict(model, own_arrays, train, cli, tm
 
 def test_what_cannot_take_several_classes_says_so(own_arrays, train, cli, tiny_run, overlap):
     assert_refused(train("model.routing=em", data=own_arrays), "from 0 to 2 classes", "margin")
+    for flags in (
+        "model.routing=self model.loss=binary_cross_entropy",
+        "model.routing=inverted_attention model.loss=margin",
+        "model.name=cnn model.loss=margin",
+    ):
+        assert_refused(train(*flags.split(), data=own_arrays), "scores sum to 1")
     assert_refused(train(*OVERLAP, data=own_arrays), "one class each")
     assert_refused(cli("evaluate", tiny_run, "--data", own_arrays), "multi-label")
     with pytest.raises(capsjax.CapsjaxError, match="zeros and ones"):

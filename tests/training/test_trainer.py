@@ -99,7 +99,7 @@ def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, nat
     data = load_path(tiny_data)
     steps = steps_for(load_config("mnist"), data)
     state = jax.eval_shape(steps.init)
-    batch = with_requests(local_batch(data.dataset.train, np.arange(128)), [], False)
+    batch = with_requests(local_batch(data.dataset.train, np.arange(128)), 0, False)
     text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
     assert ("stablehlo.convolution" in text) == native
     assert ("stablehlo.optimization_barrier" in text) != native  # in the fast convolution

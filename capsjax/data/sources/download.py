@@ -1,12 +1,14 @@
 """Downloads through tensorflow-datasets, into its usual cache, without its long waits."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import requests
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.download import downloader
@@ -40,7 +42,10 @@ def impatiently(name: str) -> Iterator[None]:
     downloader.MAX_RETRIES, downloader._open_url = 1, _open_promptly
     tqdm_utils._active = bars and sys.stderr.isatty()
     try:
-        yield
+        data_dir().mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(data_dir() / "capsjax.lock")  # or two processes would race
+        with lock if os.access(data_dir(), os.W_OK) else nullcontext():
+            yield
     except (requests.RequestException, tfds.download.DownloadError) as error:
         raise _no_download(name, str(error).splitlines()[0][:200]) from None
     except tfds.core.download.download_manager.NonMatchingChecksumError:

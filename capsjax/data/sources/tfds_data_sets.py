@@ -2,23 +2,64 @@
 
 import difflib
 import importlib.util
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from PIL import Image
 from tensorflow_datasets.core import read_only_builder
 from tqdm import tqdm
 
+from capsjax.data.image_files import from_pillow
 from capsjax.data.source import SPLIT_NAMES, Part, Source
-from capsjax.data.sources.arrays import check_images, class_name
+from capsjax.data.sources.arrays import class_name
 from capsjax.data.sources.download import data_dir, impatiently
+from capsjax.data.storing import file_origin
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.memory import require_memory
 
 _NEEDS_TENSORFLOW = "needs TensorFlow. In a clone of capsjax, run: pip install '.[tensorflow]'"
 
 
-def read_tfds(name: str, stereo: bool = False) -> Source:
+@dataclass
+class _Decoded(Sequence):
+    """Decodes a picture only when it is asked for, so that full-size photos never pile up.
+
+    TFDS's own decoder would keep each file's channels, be they RGBA, CMYK or a palette.
+    """
+
+    records: Any
+    views: tuple[str, ...]
+    channels: int | None  # as the data set declares them
+    transposed: bool
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+        record = self.records[range(len(self))[index]]
+        picture = np.dstack([self._view(record[view]) for view in self.views])
+        return picture.swapaxes(0, 1) if self.transposed else picture
+
+    def _view(self, content: Any) -> np.ndarray:
+        image = Image.open(io.BytesIO(np.asarray(content, object).item()))
+        if self.channels == 4:
+            return np.asarray(image.convert("RGBA"))
+        pixels = from_pillow(image)
+        if pixels.dtype != np.uint8:
+            return pixels.astype(np.uint16)
+        mode = "L" if (self.channels or pixels.shape[2]) == 1 else "RGB"
+        return np.atleast_3d(
+            Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert(mode)
+        )
+
+
+def read_tfds(name: str, stereo: bool = False, as_released: bool = False) -> Source:
     """`stereo` adds the other camera's image, smallNORB's "image2", as further channels."""
     builder = _prepared(name)
     features = dict(builder.info.features.items())
@@ -39,21 +80,21 @@ def read_tfds(name: str, stereo: bool = False) -> Source:
     parts = {}
     for split, info in builder.info.splits.items():
         if split not in SPLIT_NAMES:
+            warn(
+                f"Skipping the {split} split of {name}: it is not named train, validation or test."
+            )
             continue
-        pictures, labels = [], []
-        for example in tqdm(
-            _examples(builder, split), f"Reading {split}", info.num_examples, False, disable=None
-        ):
-            picture = np.dstack([example[view] for view in views])
-            pictures.append(check_images(picture[None], name)[0])
-            labels.append(int(example[label]))
-            if len(pictures) in (1, 100):
-                needed = np.mean([picture.nbytes for picture in pictures]) * info.num_examples
-                require_memory(needed, f"The {split} split of {name}", "Choose a smaller data set.")
+        records, count = _records(builder, split, views), info.num_examples
+        rows = tqdm(range(count), f"Reading {split}", leave=False, disable=None)
+        labels = [int(records[row][label]) for row in rows]
         if min(labels, default=-1) < 0:
             warn(f"Skipping the {split} split of {name}, which has no labels.")
-        else:
-            parts[SPLIT_NAMES[split]] = Part(pictures, names[labels], np.arange(len(labels)))
+            continue
+        transposed = builder.info.name == "emnist" and not as_released  # as its makers stored it
+        pictures = _Decoded(records, views, features[image].shape[-1], transposed)
+        place, version = file_origin(Path(builder.data_dir, "dataset_info.json"))
+        origin = f"{split} {views} {transposed} of {place}", version
+        parts[SPLIT_NAMES[split]] = Part(pictures, names[labels], np.arange(count), origin=origin)
     return Source(f"{name} from tensorflow-datasets", parts, names.tolist())
 
 
@@ -72,19 +113,37 @@ def _prepared(name: str) -> Any:
         raise CapsjaxError(
             f"{name} is not in {data_dir()} yet, and preparing it {_NEEDS_TENSORFLOW}"
         )
-    with impatiently(name):
-        builder = tfds.builder(
-            name, data_dir=str(data_dir()), try_gcs=False, file_format="array_record"
-        )
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+    _keep_tensorflow_off_the_gpu()
+    builder = tfds.builder(
+        name, data_dir=str(data_dir()), try_gcs=False, file_format="array_record"
+    )
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    try:
+        with impatiently(name):
+            builder.download_and_prepare(download_config=config)
+    except AssertionError as error:  # which is how TFDS asks for a download by hand
+        raise CapsjaxError(f"Cannot prepare {name}. {' '.join(str(error).split())[:600]}") from None
     return builder
 
 
-def _examples(builder: Any, split: str) -> Any:
+def _records(builder: Any, split: str, views: tuple[str, ...]) -> Any:
+    """Gives a split's examples at random access, with their images still encoded."""
+    decoders = {view: tfds.decode.SkipDecoding() for view in views}
     if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
-        return builder.as_data_source(split)
+        return builder.as_data_source(split, decoders=decoders)
     if importlib.util.find_spec("tensorflow") is None:
         raise CapsjaxError(f"Reading the TFRecord files in {builder.data_dir} {_NEEDS_TENSORFLOW}")
-    return tfds.as_numpy(builder.as_dataset(split))
+    _keep_tensorflow_off_the_gpu()
+    remedy = "Move its folder away, and it will be prepared again in a form that is read from disk."
+    require_memory(
+        builder.info.splits[split].num_bytes, f"The {split} split of {builder.name}", remedy
+    )
+    return list(tfds.as_numpy(builder.as_dataset(split, decoders=decoders)))
+
+
+def _keep_tensorflow_off_the_gpu() -> None:
+    """TensorFlow would take all of a GPU's memory, and leave JAX none."""
+    import tensorflow as tf
+
+    with suppress(RuntimeError):  # the user's program has already put it to work there
+        tf.config.set_visible_devices([], "GPU")
