@@ -55,6 +55,7 @@ _COSINE, _EXPONENTIAL = _when("schedule.name", "cosine"), _when("schedule.name",
 _AFFINE, _MARGIN = _when("scene.name", "affine"), _when("model.loss", "margin")
 _SPREAD = _when("model.loss", "spread")
 _NAMED: Condition = lambda config: config.data.path is None, "when data.path is set"
+_PATH: Condition = lambda config: config.data.path is not None, "unless data.path is set"
 _SCENE: Condition = lambda config: config.scene.name is not None, "unless scene.name is set"
 _DECODER: Condition = (
     lambda config: config.loss.reconstruction_weight != 0,
@@ -86,6 +87,10 @@ SECTIONS: dict[str, dict[str, Key]] = {
     "Data": {
         "data.name": _free(None, TEXT, "a tensorflow-datasets name, or `mnist_sample`", _NAMED),
         "data.path": _free(None, TEXT, "[a folder or file](data.md) to read in its place"),
+        "data.path_column": Key(None, TEXT, "of a CSV, with the image files; unset, by [its usual names](data.md#csv-files)", _PATH),
+        "data.label_column": Key(None, TEXT, "of a CSV, with the classes; without a header, `first` or `last`", _PATH),
+        "data.split_column": Key(None, TEXT, "of a CSV, with train, val or test", _PATH),
+        "data.group_column": Key(None, TEXT, "of a CSV, with what must stay in one split, such as a patient", _PATH),
         "data.image_size": Key(None, SIZE, "a side, or height and width; unset, from the training images"),
         "data.channels": Key(None, COUNT, "unset, from the training images"),
         "data.test_fraction": Key(0.15, FRACTION, "to hold out, if the data has no test split"),

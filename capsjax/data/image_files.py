@@ -1,6 +1,6 @@
 """One image file to an array, as a viewer would show it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, listing, warn
 
 _DICOM = "DICOM is not supported: convert it to 16-bit PNG, for example with pydicom or dcm2pnm."
 _HEIC = "HEIC is not supported: convert it to JPEG, for example with heif-convert or sips."
 REMEDIES = {".dcm": _DICOM, ".dicom": _DICOM, ".heic": _HEIC, ".heif": _HEIC}
+NEAR_WHITE = 224  # of 255. Ink that is nowhere darker can hardly be seen on white.
+# The formats whose further frames are pictures. A JPEG's are previews, and a PSD's are layers.
+_PAGED = (".tif", ".tiff", ".gif", ".png", ".apng", ".webp", ".avif", ".avifs", ".dcx")
 
 
 class Header(NamedTuple):
@@ -78,9 +81,36 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         return np.asarray(image, np.float64)[..., None]
     mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     if image.has_transparency_data:
-        image = image.convert("RGBA")
-        flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-        if np.asarray(flat).min() == 255:  # white ink shows only on black
-            flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
-        image = flat
+        flat = _over("white", image)
+        image = _over("black", image) if np.asarray(flat).min() >= NEAR_WHITE else flat
     return np.atleast_3d(np.asarray(image.convert(mode)))
+
+
+def _over(colour: str, image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))
+
+
+def over_white_if_pale(path: Path) -> Path | np.ndarray:
+    """Gives the pixels over white if the ink is not quite white, and else the path as it is."""
+    with _opened(path) as image:
+        if _is_deep(image) or not image.has_transparency_data:
+            return path
+        flat = _over("white", ImageOps.exif_transpose(image))
+        if not NEAR_WHITE <= np.asarray(flat).min() < 255:
+            return path
+        mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+        return np.atleast_3d(np.asarray(flat.convert(mode)))
+
+
+def warn_of_pages(files: Iterable[Path]) -> None:
+    """Names, in one line, the files of which only the first page or frame is read."""
+
+    def has_pages(path: Path) -> bool:
+        with _opened(path) as image:
+            return getattr(image, "is_animated", False)
+
+    if paged := [file for file in files if file.suffix.lower() in _PAGED and has_pages(file)]:
+        warn(
+            f"Using only the first of several pages or frames in {listing(paged, 3)}. "
+            "To use the others, save each as a file of its own."
+        )

@@ -3,6 +3,7 @@ import pytest
 from support import load_path
 
 import capsjax
+from capsjax.data.sources.unlabelled import read_path
 
 IMAGES = np.random.default_rng(0).integers(256, size=(60, 20, 22), dtype=np.uint8)
 LABELS = np.arange(60) % 3
@@ -92,3 +93,32 @@ def test_multi_hot_rows_stay_with_their_images(load):
 def test_splits_with_unlike_targets_are_refused(load, train, test, phrase):
     with pytest.raises(capsjax.CapsjaxError, match=phrase):
         load(x_train=IMAGES, y_train=train, x_test=IMAGES, y_test=test)
+
+
+def test_test_images_without_labels_are_left_for_predict(load, tmp_path, capsys):
+    data = load(x_train=IMAGES, y_train=LABELS, x_test=IMAGES[:5])
+    assert data.examples == 60 and "x_test" in capsys.readouterr().err
+    _, pictures = read_path(tmp_path / "data.npz", data.preprocessing)
+    np.testing.assert_array_equal(pictures[..., 0], IMAGES[:5])
+
+
+def test_unused_keys_are_named_in_one_line(load, capsys):
+    load(x=IMAGES, y=LABELS, X_train=IMAGES, y_train=LABELS, Ages=LABELS)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("warning: ") and line.endswith(": x, y, Ages.")
+
+
+@pytest.mark.parametrize("key", ["groups_train", "train_groups", "patient_id_train"])
+def test_no_group_crosses_splits(load, key, capsys):
+    data = load(x_train=IMAGES, y_train=LABELS, **{key: np.arange(60) // 6})
+    for rows in data.held_out.values():
+        assert set(np.unique(np.array(rows) // 6, return_counts=True)[1]) == {6}
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("groups", "phrase"), [(np.arange(5), "each of the 60"), (np.full(60, np.nan), "Row 0")]
+)
+def test_faulty_groups_are_refused(load, groups, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        load(x=IMAGES, y=LABELS, groups=groups)

@@ -80,11 +80,11 @@ def test_exif_rotation_is_applied(tmp_path):
     np.testing.assert_array_equal(prepare([tmp_path / "x.png"], to)[0, ..., 0], GREY)
 
 
-@pytest.mark.parametrize("ink", [0, 255])
+@pytest.mark.parametrize("ink", [0, 240, 254, 255])
 def test_ink_on_a_transparent_background_shows(tmp_path, ink):
     to = load(fill(tmp_path)).preprocessing
     Image.fromarray(np.dstack([np.full_like(GREY, ink)] * 3 + [GREY])).save(tmp_path / "x.png")
-    expected = GREY if ink else 255 - GREY
+    expected = GREY * (ink / 255) if ink else 255 - GREY
     np.testing.assert_allclose(prepare([tmp_path / "x.png"], to)[0, ..., 0] * 1.0, expected, atol=1)
 
 

@@ -4,6 +4,9 @@ from PIL import Image
 from support import load_path
 
 import capsjax
+from capsjax.data.preprocess import prepare
+from capsjax.data.sources.unlabelled import read_path
+from capsjax.runs.opening import source_of
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 20, 20), dtype=np.uint8)
 ROWS = [f"pictures/{i}.png,{['café', 'thé'][i % 2]}" for i in range(40)]
@@ -16,9 +19,9 @@ def load(tmp_path):
     for index, image in enumerate(IMAGES):
         Image.fromarray(image).save(tmp_path / "pictures" / f"{index}.png")
 
-    def load(text, encoding="utf-8"):
+    def load(text, encoding="utf-8", **options):
         (tmp_path / "table.csv").write_bytes(text.encode(encoding))
-        return load_path(tmp_path / "table.csv")
+        return load_path(tmp_path / "table.csv", **options)
 
     return load
 
@@ -91,3 +94,131 @@ def test_pixel_columns_go_by_their_numbers_and_labels_may_have_exponents(load, t
         lines.append(",".join([f"{y:.2E}", *map(str, x.ravel()[order])]))
     np.savez(tmp_path / "same.npz", x_train=IMAGES, y_train=labels)
     assert load("\n".join(lines)).fingerprint() == load_path(tmp_path / "same.npz").fingerprint()
+
+
+def table(header, row):
+    """A line for each picture, from a template."""
+    values = ({"i": i, "label": ["café", "thé"][i % 2], "four": i // 4} for i in range(40))
+    return "\n".join([header, *(row.format(**x) for x in values)]) + "\n"
+
+
+def pixel_rows(images, labels, template="{label},{pixels}", separator=","):
+    texts = (separator.join(map(str, image.ravel())) for image in images)
+    return [template.format(label=y, pixels=x) for x, y in zip(texts, labels, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "warning"),
+    [
+        ("Target,Image Path", "{label},pictures/{i}.png", ""),
+        ("image_path,width,label", "pictures/{i}.png,20,{label}", ": width."),
+        ("image_id,label", "pictures/{i},{label}", ""),
+        ("id,class", "{i},{label}", ""),
+        ("filename,label", "{i}.png,{label}", ""),
+        ("id,path,class,label", "{i},pictures/{i}.png,x,{label}", ": id, class."),
+        (",path,label", "{i},pictures/{i}.png,{label}", "number 1 (no name)"),
+        ("path,label,usage", "pictures/{i}.png,{label},commercial", ": usage."),
+        ("Images\nExported by,me\n\npath,label", "pictures/{i}.png,{label}", "table: 1, 2."),
+        ("0,1", "pictures/{i}.png,{label}", ""),
+        ("", "pictures/{i}.png,{label}", ""),
+    ],
+)
+def test_columns_are_used_or_named(load, capsys, header, row, warning):
+    assert load(table(header, row)).fingerprint() == load(CLEAN).fingerprint()
+    err = capsys.readouterr().err
+    assert warning in err and err.count("\n") == bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        (table("image_path,label\npictures/gone.png,thé", "pictures/{i}.png,{label}"), "Line 2"),
+        (table("pictures/gone.png,thé", "pictures/{i}.png,{label}"), "Line 1 .*gone.png"),
+        (table("image_path,patient", "pictures/{i}.png,p{four}"), "data.label_column"),
+        (table("bild,sorte", "pictures/{i}.png,{label}"), "bild, sorte.*data.path_column"),
+        (CLEAN + "3.png,thé", "Line 42 .*not a file"),
+        (CLEAN.replace("/7.png,", '/7.png,"'), "quote on line 9"),
+        *(
+            (CLEAN.replace("0.png,café", f"0.png,{word}"), "Line 2 .* no label")
+            for word in ("NA", "NULL", "None", "<NA>")
+        ),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_no_row_is_dropped_and_no_column_guessed(load, text, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        load(text)
+
+
+def test_an_id_of_two_files_is_refused(load, tmp_path):
+    Image.fromarray(IMAGES[0]).save(tmp_path / "pictures" / "3.jpg")
+    with pytest.raises(capsjax.CapsjaxError, match=r"Line 5 .*3.jpg, .*3.png"):
+        load(table("id,label", "{i},{label}"))
+
+
+def test_splits_and_groups_go_by_their_usual_names(load, capsys):
+    rows = [f"{x},{'Training' if i < 32 else 'test_set'},p{i // 4}" for i, x in enumerate(ROWS)]
+    expected = load("\n".join(["path,label,split,group", *rows]))
+    np.testing.assert_array_equal(expected.test.images[..., 0], IMAGES[32:])
+    data = load("\n".join(["path,label,subset,Patient ID", *rows]))
+    assert (data.fingerprint(), capsys.readouterr().err) == (expected.fingerprint(), "")
+    load("\n".join(["path,label,subset,patient_id", *rows]).replace("p9", "p0"))
+    assert "Not using the column patient_id" in capsys.readouterr().err
+
+
+def test_test_rows_without_labels_are_named(load, capsys):
+    rows = [f"{x},train" for x in ROWS[:38]] + [f"pictures/{i}.png,,test" for i in (38, 39)]
+    assert load("\n".join(["path,label,split", *rows])).examples == 38
+    assert "the test rows" in capsys.readouterr().err
+
+
+def test_the_config_names_columns(load, tmp_path):
+    expected = load(table("path,label,group", "pictures/{i}.png,{label},{four}")).fingerprint()
+    text = table("label,Sorte,wer,bild", "x,{label},{four},pictures/{i}.png")
+    keys = {"path_column": "bild", "label_column": "sorte", "group_column": "wer"}
+    data = load(text, **keys)
+    assert data.fingerprint() == expected
+    assert read_path(tmp_path / "table.csv", data.preprocessing)[0][3].endswith("3.png")
+    with pytest.raises(capsjax.CapsjaxError, match=r"data.split_column is 'teil'.*wer, bild"):
+        load(text, **keys, split_column="teil")
+
+    config = capsjax.default_config()
+    config.data.update(keys)
+    (tmp_path / "other.csv").write_text(CLEAN, "utf-8")
+    assert len(source_of(config, tmp_path / "other.csv").parts["train"]) == 40
+
+
+@pytest.mark.parametrize("header", ["", ",".join(map(str, range(401)))], ids=["none", "pandas"])
+@pytest.mark.parametrize("template", ["{label},{pixels}", "{pixels},{label}"])
+def test_a_nameless_label_is_found_at_either_end(load, capsys, header, template):
+    labels = np.arange(40) % 2
+    text = "\n".join([header, *pixel_rows(IMAGES, labels, template)])
+    data, end = load(text), "last" if template.endswith("{label}") else "first"
+    assert ("the last is taken" in capsys.readouterr().err) == (end == "last")
+    rows = data.held_out["test"]
+    np.testing.assert_array_equal(data.test.images[..., 0], IMAGES[rows])
+    np.testing.assert_array_equal(data.test.labels, labels[rows])
+    assert load(text, label_column=end).fingerprint() == data.fingerprint()
+    assert capsys.readouterr().err == ""
+
+
+def test_pixels_in_one_cell_keep_their_splits(load, capsys):
+    usage = ["Training"] * 30 + ["PublicTest"] * 4 + ["PrivateTest"] * 6
+    rows = map(
+        ",".join, zip(pixel_rows(IMAGES, np.arange(40) % 2, separator=" "), usage, strict=True)
+    )
+    data = load("\n".join(["emotion,pixels,Usage", *rows]))
+    np.testing.assert_array_equal(data.validation.images[..., 0], IMAGES[30:34])
+    np.testing.assert_array_equal(data.test.images[..., 0], IMAGES[34:])
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("training", "one"), [(IMAGES, 1), (IMAGES % 2, 255)])
+def test_the_run_and_not_the_other_rows_scales_a_row(load, tmp_path, training, one):
+    data = load("\n".join(pixel_rows(training, ["a", "b"] * 20)))
+    assert data.train.images.max() == 255
+    dark, to = IMAGES[0] % 2, data.preprocessing
+    for images in ([dark], [dark, IMAGES[1]]):
+        (tmp_path / "new.csv").write_text("\n".join(pixel_rows(images, images, "{pixels}")))
+        pixels = prepare(read_path(tmp_path / "new.csv", to)[1], to)
+        np.testing.assert_array_equal(pixels[0, ..., 0], dark * one)

@@ -5,27 +5,34 @@ from pathlib import Path
 from typing import Any
 
 from capsjax.data.source import Source
+from capsjax.data.sources.archives import top_of, unpacked
 from capsjax.data.sources.arrays import read_arrays, read_npz
+from capsjax.data.sources.csv_files import Columns
+from capsjax.data.sources.file_tree import Folder, is_image
 from capsjax.data.sources.folders import read_folders
 from capsjax.data.sources.idx import find_idx, read_idx
-from capsjax.data.sources.tables import read_csv
-from capsjax.errors import CapsjaxError, logging_left_alone, setting
+from capsjax.data.sources.split_names import split_and_rest
+from capsjax.data.sources.tables import is_labelled_list, read_csv
+from capsjax.errors import CapsjaxError, listing, logging_left_alone, setting, warn
 
 SAMPLE = Path(__file__).parent.parent / "mnist_sample" / "sample.npz"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+DATA_SUFFIXES = (".csv", ".tsv", ".npz")  # in an archive, where a .txt is more likely a readme
 _IDX_DATA_SETS = ("mnist", "fashion_mnist", "kmnist")
 
 
 @logging_left_alone()
-def open_source(name: str | None, data: Any, stereo: bool = False) -> Source:
+def open_source(
+    name: str | None, data: Any, stereo: bool = False, columns: Columns | None = None
+) -> Source:
     """Opens `data`, a path or arrays, if there is any, and else the data set called `name`."""
     if isinstance(data, str | os.PathLike):
-        return _open_path(Path(data).expanduser())
+        return _open_path(Path(data).expanduser(), columns or Columns())
     if data is not None:
         return read_arrays(data)
     if name is None:
         raise CapsjaxError(
-            f"No data is named. Set {setting('data.path')} to a folder, .npz or .csv, or "
+            f"No data is named. Set {setting('data.path')} to a folder, .zip, .npz or .csv, or "
             f"{setting('data.name')} to a tensorflow-datasets name."
         )
     if stereo and name in ("mnist_sample", *_IDX_DATA_SETS):
@@ -42,17 +49,55 @@ def open_source(name: str | None, data: Any, stereo: bool = False) -> Source:
     return read_tfds(name, stereo)
 
 
-def _open_path(path: Path) -> Source:
+def _open_path(path: Path, columns: Columns) -> Source:
     if not path.exists():
         raise CapsjaxError(f"{path} does not exist. Check the path to the data.")
-    if path.is_dir():
-        files = find_idx(path)
-        return Source(f"IDX files in {path}", read_idx(files)) if files else read_folders(path)
-    if path.suffix.lower() == ".npz":
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix in TABLE_SUFFIXES:
+        return read_csv(path, columns)
+    if suffix == ".zip":
+        return _open_zip(path, columns)
+    if columns.required and columns.names:
+        keys = listing(setting(f"data.{role}_column") for role in columns.names)
+        warn(f"Not using {keys}: {path} is no CSV file.")
+    if suffix == ".npz":
         return read_npz(path)
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return read_csv(path)
-    raise CapsjaxError(
-        f"{path} is no kind of data that capsjax reads. Name a folder of classes or of IDX files "
-        "(unpack an archive first), an .npz or a .csv."
-    )
+    if not path.is_dir():
+        raise CapsjaxError(
+            f"{path} is no kind of data that capsjax reads. Name a folder of classes or of IDX "
+            "files, an .npz, a .csv or a .zip. Unpack any other archive first."
+        )
+    if files := find_idx(path):
+        _skip_beside("the IDX files", [x.path for x in Folder(path).folders])
+        return Source(f"IDX files in {path}", read_idx(files))
+    return read_folders(path)
+
+
+def _open_zip(path: Path, columns: Columns) -> Source:
+    """Reads the archive's one list of images, or its one data file, or else its folders."""
+    folder = unpacked(path)
+    top, files = top_of(folder)
+    found = [x for x in files if x.suffix.lower() in DATA_SUFFIXES]
+    if has_images := Folder(top).has_images():
+        found = [x for x in found if x.suffix.lower() != ".npz" and is_labelled_list(x, columns)]
+    elif len(found) > 1:
+        raise CapsjaxError(
+            f"{path} holds {listing(x.name for x in found)}. Unpack it, and name one of them."
+        )
+    if len(found) > 1:  # as Kaggle puts sample_submission.csv beside train.csv
+        found = [x for x in found if split_and_rest(x.stem)[0] == "train"]
+    if len(found) == 1:
+        folders = [] if has_images else [x.path for x in Folder(top).folders]
+        _skip_beside(
+            found[0].name, [x for x in files + folders if x != found[0] and not is_image(x)]
+        )
+        source = _open_path(found[0], columns)
+    else:
+        source = _open_path(top if find_idx(top) else folder, columns)
+    source.description = source.description.replace(str(folder), str(path))
+    return source
+
+
+def _skip_beside(what: str, paths: list[Path]) -> None:
+    if paths:
+        warn(f"Skipping what lies beside {what}: {listing(x.name for x in paths)}.")

@@ -13,9 +13,11 @@ import numpy as np
 from capsjax.data import cache
 from capsjax.data.source import SPLIT_NAMES, Part, Source
 from capsjax.data.storing import file_origin
-from capsjax.errors import CapsjaxError, listing
+from capsjax.errors import CapsjaxError, listing, warn
 
 MAX_CHANNELS = 4  # as in RGBA. A longer last axis is taken for the width of grey images.
+# The usual names for what several images may share, and which must not cross splits.
+GROUP_NAMES = ("group", "group_id", "patient_id", "patient", "subject_id", "lesion_id", "case_id")
 
 
 def check_images(images: np.ndarray, where: str) -> np.ndarray:
@@ -167,24 +169,58 @@ def read_arrays(data: Any) -> Source:
     return Source("arrays given in Python", _parts(pairs, "`data`"))
 
 
-def read_npz(path: Path) -> Source:
+def read_npz(path: Path, with_groups: bool = True) -> Source:
     """Reads Keras's keys (x_train, y_train, ...) or MedMNIST's (train_images, val_labels, ...)."""
-    arrays = {key.lower(): array for key, array in load_arrays(path).items()}
-    keys = {("images", "labels"): "train", ("x", "y"): "train"}
-    for word, split in SPLIT_NAMES.items():
-        keys[f"x_{word}", f"y_{word}"] = keys[f"{word}_images", f"{word}_labels"] = split
-    pairs = {}
-    for (images, labels), split in keys.items():
-        if images in arrays and labels in arrays:
-            pairs[split] = arrays[images], arrays[labels], f"{images} in {path}"
-        elif images in arrays or labels in arrays:
+    arrays = load_arrays(path)
+    spelt = {key.lower(): key for key in arrays}
+    keys = [("images", "labels", ""), ("x", "y", "")]
+    for word in SPLIT_NAMES:
+        keys += [(f"x_{word}", f"y_{word}", word), (f"{word}_images", f"{word}_labels", word)]
+    chosen, unlabelled = {}, []
+    for images, labels, word in keys:
+        split = SPLIT_NAMES.get(word, "train")
+        if images in spelt and labels in spelt:
+            chosen[split] = spelt[images], spelt[labels], word
+        elif images in spelt and split != "train":
+            unlabelled.append(spelt[images])
+        elif images in spelt or labels in spelt:
             raise CapsjaxError(f"{path} has only one of {images} and {labels}. Save both.")
-    if not pairs:
+    if not chosen:
         raise CapsjaxError(
             f"{path} has the keys {listing(arrays)}. Use x_train and y_train (and x_test, y_test), "
             "or train_images and train_labels (and val_..., test_...)."
         )
+    pairs = {name: (arrays[x], arrays[y], f"{x} in {path}") for name, (x, y, _) in chosen.items()}
     parts, (place, version) = _parts(pairs, str(path)), file_origin(path)
-    for split, part in parts.items():
+    used = set(unlabelled)
+    for split, (images, labels, word) in chosen.items():
+        part = parts[split]
         part.origin = f"{split} in {place}", version
+        used |= {images, labels}
+        if with_groups and (key := next((spelt[x] for x in _group_keys(word) if x in spelt), "")):
+            part.groups = _checked_groups(arrays[key], len(part), f"{key} in {path}")
+            used.add(key)
+    if unlabelled:
+        warn(f"Skipping {listing(unlabelled)} in {path}, which has no labels (predict reads it).")
+    if unused := [key for key in arrays if key not in used]:
+        warn(f"Not using these keys of {path}: {listing(unused, 30)}.")
     return Source(f"arrays in {path}", parts)
+
+
+def _group_keys(word: str) -> list[str]:
+    """Gives the keys that may hold the groups of the split that the file calls `word`."""
+    names = [name + plural for name in GROUP_NAMES for plural in ("s", "")]
+    if not word:
+        return names
+    return [key for name in names for key in (f"{name}_{word}", f"{word}_{name}")]
+
+
+def _checked_groups(groups: np.ndarray, count: int, where: str) -> np.ndarray:
+    if groups.shape not in ((count,), (count, 1)):
+        raise CapsjaxError(
+            f"{where} has shape {groups.shape}. Give one group to each of the {count:,} images."
+        )
+    names = np.array([class_name(group) for group in groups.ravel().tolist()], str)
+    if len(gaps := np.flatnonzero(np.isin(names, ("", "nan")))):
+        raise CapsjaxError(f"Row {gaps[0]} of {where} has no group. Give every image one.")
+    return names

@@ -7,20 +7,25 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from capsjax.data.image_files import from_pillow
+from capsjax.data.image_files import from_pillow, warn_of_pages
 from capsjax.data.preprocess import Preprocessing, prepare
 from capsjax.data.source import Picture, Pictures
-from capsjax.data.sources import TABLE_SUFFIXES
+from capsjax.data.sources import DATA_SUFFIXES, TABLE_SUFFIXES
+from capsjax.data.sources.archives import top_of, unpacked
 from capsjax.data.sources.arrays import check_images, load_arrays
-from capsjax.data.sources.folders import image_files
+from capsjax.data.sources.csv_files import Columns
+from capsjax.data.sources.file_tree import Folder, image_files
+from capsjax.data.sources.pixel_tables import is_binary
 from capsjax.data.sources.tables import read_csv_pictures
-from capsjax.errors import CapsjaxError, listing
+from capsjax.errors import CapsjaxError, listing, warn
 
 
-def prepare_any(images: Any, to: Preprocessing) -> np.ndarray:
+def prepare_any(
+    images: Any, to: Preprocessing, columns: Columns | None = None, first_format: int | None = None
+) -> np.ndarray:
     """Gives uint8 images from a batch, a path, or a list of paths, Pillow images or arrays."""
     if isinstance(images, str | os.PathLike):
-        return prepare(read_path(Path(images), to)[1], to)
+        return prepare(read_path(Path(images), to, columns, first_format)[1], to)
     if isinstance(images, Image.Image):
         images = [images]
     if isinstance(images, list | tuple):
@@ -47,22 +52,36 @@ def _batch(images: np.ndarray, to: Preprocessing, where: str) -> np.ndarray:
     return check_images(images, where)
 
 
-def read_path(path: Path, to: Preprocessing) -> tuple[list[str], Pictures]:
-    """Names and gives each picture of an image file, folder, .npy, .npz or CSV."""
+def read_path(
+    path: Path, to: Preprocessing, columns: Columns | None = None, first_format: int | None = None
+) -> tuple[list[str], Pictures]:
+    """Names and gives each picture of an image file, folder, .zip, .npy, .npz or CSV."""
     path = path.expanduser()
     if not path.exists():
         raise CapsjaxError(f"{path} does not exist. Check the path.")
     pictures: Pictures = [path]
     if path.is_dir():
         pictures = image_files(path)
+    elif path.suffix.lower() == ".zip":
+        folder = unpacked(path)
+        found = [x for x in top_of(folder)[1] if x.suffix.lower() in (*DATA_SUFFIXES, ".npy")]
+        inner = found[0] if len(found) == 1 and not Folder(folder).has_images() else folder
+        names, pictures = read_path(inner, to, columns, first_format)
+        return [name.replace(str(folder), str(path), 1) for name in names], pictures
     elif path.suffix.lower() in TABLE_SUFFIXES:
-        pictures = read_csv_pictures(path)
+        pictures = read_csv_pictures(path, columns or Columns())
+        if isinstance(pictures, np.ndarray) and is_binary(pictures):
+            if first_format == 1:  # whose runs take a table of zeros and ones for black and white
+                pictures = pictures.astype(np.float32)
+            elif to.value_range is None:
+                warn(f"{path} has only the pixels 0 and 1, of 255. For white, write 255 or 1.0.")
     elif path.suffix.lower() in (".npy", ".npz"):
         pictures = _batch(_images_in(path), to, str(path))
     if not len(pictures):
         raise CapsjaxError(f"{path} holds no images. Name image files, or a folder of them.")
     if isinstance(pictures, np.ndarray):
         return [f"{path}[{row}]" for row in range(len(pictures))], pictures
+    warn_of_pages(file for file in pictures if isinstance(file, Path))
     return [str(file) for file in pictures], pictures
 
 
@@ -75,4 +94,6 @@ def _images_in(path: Path) -> np.ndarray:
         raise CapsjaxError(
             f"{path} has the keys {listing(arrays)}. Save the images alone, or as x_test."
         )
+    if others := [key for key, array in arrays.items() if array.ndim > 2 and key != keys[0]]:
+        warn(f"Reading {keys[0]} of {path}, and not {listing(others)}.")
     return arrays[keys[0]]

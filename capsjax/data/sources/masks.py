@@ -1,0 +1,33 @@
+"""Tells segmentation masks from the scans that they belong to, by their names."""
+
+import re
+from pathlib import Path
+
+from capsjax.data.sources.file_tree import Folder
+from capsjax.data.sources.split_names import words_of
+
+# What data sets add to a scan's name for its mask, and at times for the scan itself.
+_MASK = "mask|msk|segmentation|seg|ground[ _-]?truth|gt|annotation|label"
+_SCAN = "image|img|scan"
+# The number allows for several masks of one scan, as in `scan_mask_2`.
+_MASK_NAME = re.compile(rf"(.+?)(?:[ _.-]+|(?<=\d))(?:{_MASK})s?[ _-]?\d*|(?:{_MASK})s?[ _.-]*(.+)")
+_SCAN_AFFIX = re.compile(rf"^(?:{_SCAN})[ _.-]*|[ _.-]*(?:{_SCAN})$")
+
+
+def masks_among(files: list[Path]) -> set[Path]:
+    """Gives those of a folder's files that are named as the mask of another."""
+    matches = {file: _MASK_NAME.fullmatch(file.stem.lower()) for file in files}
+    scans = {file.stem.lower() for file, match in matches.items() if not match}
+    scans |= {_SCAN_AFFIX.sub("", stem) for stem in scans}
+    return {file for file, match in matches.items() if match and (match[1] or match[2]) in scans}
+
+
+def mask_folders(parent: Folder, scans_may_be_loose: bool = False) -> list[Folder]:
+    """Gives the subfolders such as `masks` that lie beside the scans. Elsewhere it is a class."""
+
+    def named(pattern: str) -> list[Folder]:
+        names = ((x, " ".join(words_of(x.name))) for x in parent.folders)
+        return [x for x, name in names if re.fullmatch(f"(?:{pattern})s?", name)]
+
+    has_scans = named(_SCAN) or (scans_may_be_loose and parent.images)
+    return named(rf"{_MASK}|\w+ masks") if has_scans else []
