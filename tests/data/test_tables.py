@@ -41,6 +41,11 @@ def test_a_list_as_users_save_it(load, text):
     assert load(text).fingerprint() == load(CLEAN).fingerprint()
 
 
+def test_a_no_break_space_makes_no_new_class(load):
+    text = CLEAN.replace("thé", "thé vert").replace(" ", "\N{NO-BREAK SPACE}", 5)
+    assert load(text).class_names == ("café", "thé vert")
+
+
 def test_another_encoding_is_named(load):
     with pytest.raises(capsjax.CapsjaxError, match="UTF-8"):
         load(CLEAN, "cp1252")
@@ -138,6 +143,7 @@ def test_columns_are_used_or_named(load, capsys, header, row, warning):
         (table("bild,sorte", "pictures/{i}.png,{label}"), "bild, sorte.*data.path_column"),
         (CLEAN + "3.png,thé", "Line 42 .*not a file"),
         (CLEAN.replace("/7.png,", '/7.png,"'), "quote on line 9"),
+        (CLEAN.replace("/7.png,", '/7.png,"').replace("/9.png,", '/9.png,"'), "quote on line 9"),
         *(
             (CLEAN.replace("0.png,café", f"0.png,{word}"), "Line 2 .* no label")
             for word in ("NA", "NULL", "None", "<NA>")
@@ -200,6 +206,13 @@ def test_a_nameless_label_is_found_at_either_end(load, capsys, header, template)
     np.testing.assert_array_equal(data.test.labels, labels[rows])
     assert load(text, label_column=end).fingerprint() == data.fingerprint()
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("cell", ["", "about 9"])
+def test_a_faulty_first_pixel_is_not_taken_for_a_label(load, cell):
+    text = "\n".join(pixel_rows(IMAGES, np.arange(40) % 2, "{pixels},{label}"))
+    with pytest.raises(capsjax.CapsjaxError, match=f"Line 1 .* '{cell}' for a pixel"):
+        load(cell + text[text.index(",") :])
 
 
 def test_pixels_in_one_cell_keep_their_splits(load, capsys):

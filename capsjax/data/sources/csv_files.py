@@ -73,11 +73,20 @@ class Table:
                     f"Line {line} of {self.path} has {len(cells)} cells, and the table {width} "
                     "columns. Put quotes around any value that holds the separator."
                 )
+            if any(self._holds_rows(cell) for cell in cells if "\n" in cell):
+                raise CapsjaxError(
+                    f"A quote on line {line} of {self.path} takes in the rows below it. "
+                    "Close it, or remove the line breaks from that cell."
+                )
             cells = cells[:width] + [""] * (width - len(cells))
             self.filled.update(i for i in nameless if cells[i])
             yield line, cells
         if line is None:
             raise CapsjaxError(f"{self.path} has a header and no rows. Add a row for each image.")
+
+    def _holds_rows(self, cell: str) -> bool:
+        """Tells whether a cell of several lines goes on as a row would, with all its separators."""
+        return any(x.count(self.delimiter) >= len(self.header) - 1 for x in cell.split("\n")[1:])
 
     def is_numbered(self) -> bool:
         return _is_numbered(self.header)
@@ -140,8 +149,7 @@ def open_table(path: Path, columns: Columns) -> Table:
         delimiter = max(DELIMITERS, key=lambda x: _rank(cells_of(line, x), named))
         if any(cells := cells_of(line, delimiter)):
             if _is_row(path, cells):
-                numbers = itertools.count()
-                header = [str(next(numbers)) if cell else "" for cell in cells]
+                header = _numbers_for(lines[index : index + TITLE_LINES], delimiter)
                 first = Table(path, header, lines, index, delimiter)
                 break
             above.append(Table(path, cells, lines, index + 1, delimiter))
@@ -171,6 +179,13 @@ def is_number(text: str) -> bool:
 
 def is_file(table: Path, cell: str) -> bool:
     return os.path.isfile(table.parent / cell.replace("\\", "/"))
+
+
+def _numbers_for(lines: list[str], delimiter: str) -> list[str]:
+    """Numbers the columns of the first line, but for those that are blank in all these lines."""
+    rows, numbers = [cells_of(line, delimiter) for line in lines], itertools.count()
+    columns = itertools.islice(itertools.zip_longest(*rows), len(rows[0]))
+    return [str(next(numbers)) if any(column) else "" for column in columns]
 
 
 def _plain(name: str) -> str:

@@ -68,7 +68,8 @@ def _folders(root: Path) -> Source:
 
 
 def _classes(folder: Path, root: Path) -> Part:
-    files, labels = [], []
+    files: list[Path] = []
+    labels: list[str] = []
     for top in _subfolders(folder):
         for parent, below, names in os.walk(top, followlinks=True):
             below[:] = visible(below)

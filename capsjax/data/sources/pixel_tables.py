@@ -17,8 +17,10 @@ _FEW_CLASSES = 32  # whole numbers below this are a likely set of labels, even w
 
 def has_pixels(table: Table) -> bool:
     first = next(table.rows())[1]
-    if "pixels" in table.roles and len(_numbers_in(first[table.roles["pixels"]])) >= MIN_PIXELS:
-        return True
+    if "pixels" in table.roles:
+        count = len(_numbers_in(first[table.roles["pixels"]]))
+        if count >= MIN_PIXELS or "path" not in table.roles:
+            return True
     table.roles.pop("pixels", None)
     columns = _pixel_columns(table)
     if len(columns) < MIN_PIXELS:
@@ -43,7 +45,8 @@ def read_pixels(table: Table) -> tuple[np.ndarray, list[tuple[int, dict[int, str
     rows, has_points = [], False
     for line, cells in tqdm(table.rows(), "Reading", delay=1, leave=False, disable=None):
         texts = [cells[i] for i in columns] if cell is None else _numbers_in(cells[cell])
-        if not _is_square(len(texts)) or (images and len(texts) != len(images[0])):
+        is_image = len(texts) >= MIN_PIXELS and _is_square(len(texts))
+        if not is_image or (images and len(texts) != len(images[0])):
             raise _not_square(table, line, len(texts))
         try:
             images.append(np.array(texts, np.float32))
@@ -115,9 +118,10 @@ def _label_end(table: Table, first: int, last: int) -> int:
 
 def _likeness_to_labels(cells: tuple[str, ...]) -> int:
     """Ranks a column: names first, then small or gapless numbers, then other whole numbers."""
-    if not all(is_number(cell) for cell in cells if cell):
+    numbers = [float(cell) for cell in cells if is_number(cell)]
+    if 2 * len(numbers) < sum(map(bool, cells)):
         return 3
-    values = np.unique([float(cell) for cell in cells if cell])
+    values = np.unique(numbers)
     if len(values) < 2 or (values != values.round()).any():
         return 0
     is_gapless = values[0] <= 1 and values[-1] <= len(values) < 256  # bytes are gapless too

@@ -96,6 +96,11 @@ def _column(table: Table, rows: Rows, role: str) -> list[str]:
     return [cells[table.roles[role]] for _, cells in rows]
 
 
+def _spaced(cell: str) -> str:
+    """Makes every kind of space a plain one, so that names which look alike are one name."""
+    return re.sub(r"\s", " ", cell)
+
+
 def _is_meant(table: Table, role: str) -> bool:
     """Tells whether a column was surely given for its role, and has not just a usual name."""
     name = table.header[table.roles[role]].lower()
@@ -117,7 +122,7 @@ def _parts(
         raise CapsjaxError(
             f"Line {line} of {table.path} has no label. Fill it in or remove the row.{hint}"
         )
-    labels = [label_in(cell) for cell in cells]
+    labels = [label_in(_spaced(cell)) for cell in cells]
     _refuse_label_lists(table.path, set(labels))
     names = np.arange(len(rows)) if ids is None else np.array(ids)
     whole = Part(pictures, np.array(labels), names, _groups(table, rows, splits))
@@ -144,7 +149,7 @@ def _splits(table: Table, rows: Rows) -> np.ndarray:
 def _groups(table: Table, rows: Rows, splits: np.ndarray) -> np.ndarray | None:
     if "group" not in table.roles:
         return None
-    groups = [class_name(cell) for cell in _column(table, rows, "group")]
+    groups = [class_name(_spaced(cell)) for cell in _column(table, rows, "group")]
     for (line, _), group in zip(rows, groups, strict=True):
         if _MISSING.fullmatch(group):
             raise CapsjaxError(
