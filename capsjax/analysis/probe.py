@@ -38,17 +38,17 @@ class Split(NamedTuple):
     labels: np.ndarray  # in the form of `run.predict`'s result
 
 
-def load_test_images(run: Run, data: Any = None) -> Split:
-    """Gives the images and labels that `capsjax evaluate RUN --data DATA` scores.
+def load_test_images(run: Run, data: Any = None, split: str | None = None) -> Split:
+    """Gives the images and labels that `capsjax evaluate RUN --data DATA --split SPLIT` scores.
 
-    `data` is as for `capsjax.train`.
+    `data` is as for `capsjax.train`. `split` is "train", "validation" or "test".
     """
-    return described_test_images(run, data)[1]
+    return described_images(run, data, split)[1]
 
 
-def described_test_images(run: Run, data: Any) -> tuple[str, Split]:
-    description, examples = run.labelled(data)
-    arrays = read_all(examples, "Give fewer test images.")
+def described_images(run: Run, data: Any, split: str | None) -> tuple[str, Split]:
+    description, examples = run.labelled(data, split)
+    arrays = read_all(examples, "Give fewer images.")
     return description, Split(arrays["images"], arrays["labels"])
 
 

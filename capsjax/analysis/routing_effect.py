@@ -1,4 +1,4 @@
-"""Whether routing helps: the measurements of its critics."""
+"""Asks whether routing helps, with the measurements of its critics."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import flax
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy import stats
 
 from capsjax.analysis import probe
 from capsjax.analysis.coupling import entropy
@@ -15,17 +16,26 @@ from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
 
 DEAD_BELOW = 0.05  # a child this faint adds next to nothing to any parent
+SIGNIFICANCE = 0.05  # the customary level, for the verdict on routing and the figure's intervals
+# An axis of shares spans at least this share and this many images, so one image is a small step.
+LEAST_SPAN, LEAST_SPAN_IN_IMAGES = 0.05, 20
 
 
-class Iterations(NamedTuple):
+class _IterationFields(NamedTuple):
     counts: np.ndarray
     accuracy: np.ndarray  # (counts,)
     changed: np.ndarray  # (counts,): the share of predictions that equal couplings do not give
     trained_with: int
 
 
+class Iterations(_IterationFields):
+    """Unpacks to four fields. The number of `images` stands beside them, if it is known."""
+
+    images: int | None = None
+
+
 class Changes(NamedTuple):
-    """Shares of the images, on going from equal couplings to the model's own."""
+    """Holds shares of the images, on going from equal couplings to the model's own."""
 
     changed: float
     mended: float  # from wrong to right
@@ -35,7 +45,7 @@ class Changes(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """Of the class capsules' children, each as (rows, columns, types)."""
+    """Describes the class capsules' children, with each array as (rows, columns, types)."""
 
     peak: np.ndarray
     mean: np.ndarray
@@ -65,7 +75,9 @@ def accuracy_by_iterations(
         raise NotApplicable(f"The parameters of the rule {rule} fix its iterations.") from None
     matching = probe.classifier(run).matching
     right, same = (np.array([matching(x, other) for x in predictions]) for other in (labels, equal))
-    return Iterations(np.array(counts), right.mean(1), np.mean(~same, 1), own)
+    result = Iterations(np.array(counts), right.mean(1), np.mean(~same, 1), own)
+    result.images = len(labels)
+    return result
 
 
 def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
@@ -76,6 +88,11 @@ def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
     matching = probe.classifier(run).matching
     now, then, changed = matching(after, labels), matching(before, labels), ~matching(after, before)
     return Changes(*(float(x.mean()) for x in (changed, now > then, now < then, now, then)))
+
+
+def mcnemar_p_value(mended: int, broken: int) -> float:
+    """Gives the chance of so uneven a split, either way, if mending is as likely as breaking."""
+    return float(stats.binomtest(mended, mended + broken).pvalue) if mended + broken else 1.0
 
 
 def entropy_by_iteration(run: Run, images: Any) -> np.ndarray:
@@ -93,23 +110,35 @@ def capsule_activity(run: Run, images: Any, threshold: float = DEAD_BELOW) -> Ac
 
 @styled
 def plot_accuracy_by_iterations(result: Iterations) -> Figure:
+    """Draws each share with its 95% Wilson interval, on an axis too wide to magnify noise."""
     figure, (both,) = panels(1, 2, (10, 2.8))
+    span = min(1, max(LEAST_SPAN, LEAST_SPAN_IN_IMAGES / (result.images or np.inf)))
     titles = "Accuracy", "Predictions that differ from those of equal couplings"
     for axes, values, title in zip(both, (result.accuracy, result.changed), titles, strict=True):
-        axes.plot(result.counts, values, "o-", color=colour(0), clip_on=False)
+        axes.plot(result.counts, values, "o", color=colour(0), clip_on=False)
+        low, high = values, values
+        if result.images:
+            low, high = np.transpose([_interval(share, result.images) for share in values])
+            axes.vlines(result.counts, low, high, color=colour(0), label="95% interval")
         axes.axvline(result.trained_with, color="grey", ls=":", label="as trained")
-        axes.set(title=title, xlabel="iterations at test time", xticks=result.counts)
-        axes.set_ylim(max(values.min() - 0.01, -0.001), min(values.max() + 0.01, 1.001))
+        axes.set(title=title, xlabel="iterations, with the same weights", xticks=result.counts)
+        height = min(1, max(span, 1.2 * (high.max() - low.min())))
+        bottom = np.clip((high.max() + low.min() - height) / 2, 0, 1 - height)
+        axes.set_ylim(bottom - 0.001, bottom + height + 0.001)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    both[0].legend()
+    figure.legend(*both[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
+
+
+def _interval(share: float, images: int) -> tuple[float, float]:
+    return stats.binomtest(round(share * images), images).proportion_ci(1 - SIGNIFICANCE, "wilson")
 
 
 @styled
 def plot_entropy_by_iteration(
     entropies: np.ndarray | Mapping[str, np.ndarray], num_classes: int
 ) -> Figure:
-    """Of one run, or of several by name."""
+    """Draws one run, or several by name."""
     figure, ((axes,),) = panels(1, 1, (5, 2.8))
     most = np.log2(max(num_classes, 2))
     lines, names = [axes.axhline(most, color="grey", ls=":")], ["equal couplings"]

@@ -12,6 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", type=Path, help="a run folder")
     add("--data", metavar="X", help="the run's data, moved; or other data with the same classes")
+    add(
+        "--split",
+        choices=("train", "validation", "test"),
+        help="which of the run's splits to show (default: test); choose settings on validation",
+    )
     add("--compare", metavar="OTHER_RUN", type=Path, help="lay this run, such as a CNN, over RUN")
     add(
         "--image",
@@ -19,14 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         action="append",
         default=[],
-        help="look inside test image N, counted from 0; may be repeated",
+        help="put image N of the split, counted from 0, first among those shown; may be repeated",
     )
     add(
         "--examples",
         metavar="N",
         type=int,
         default=500,
-        help="test images for the measurements that take many passes (default: 500)",
+        help="images for the measurements that take many passes (default: 500)",
     )
     add("--output", metavar="FILE", type=Path, help="default: RUN/report.html")
     add("--figures", metavar="FOLDER", type=Path, help="also save each figure there, as PNG")
@@ -46,7 +51,9 @@ def run(arguments: argparse.Namespace) -> None:
         capsjax.load(arguments.run),
         arguments.compare and capsjax.load(arguments.compare),
     )
-    subject = Subject(trained, other, arguments.data, arguments.image, arguments.examples)
+    subject = Subject(
+        trained, other, arguments.data, arguments.image, arguments.examples, arguments.split
+    )
     for folder in filter(None, (file.parent, arguments.figures)):
         folder.mkdir(parents=True, exist_ok=True)
     findings = page.measure(subject)

@@ -11,6 +11,7 @@ from support import metrics, relative_error, summary
 import capsjax
 from capsjax import analysis
 from capsjax.analysis.coupling import Couplings
+from capsjax.analysis.routing_effect import Iterations
 from capsjax.layers import RoutingRule
 
 
@@ -112,6 +113,20 @@ def test_equal_couplings_are_one_iteration(run, data, inside):
     changes = analysis.routing_changes(run, *data)
     assert (changes.accuracy_if_equal, changes.accuracy) == tuple(result.accuracy[:2])
     assert changes.mended - changes.broken == pytest.approx(np.diff(result.accuracy)[0])
+    assert (len(result), len(changes), result.images) == (4, 5, 101)
+
+
+@pytest.mark.parametrize("images", [20, 500, None])
+def test_one_image_is_not_drawn_as_a_peak(images):
+    one = np.array([0, 1, 0]) / (images or 500)
+    result = Iterations(np.arange(1, 4), 0.9 + one, one, 3)
+    result.images = images
+    both = analysis.plot_accuracy_by_iterations(result).axes
+    for axes in both:
+        assert one.max() / np.ptp(axes.get_ylim()) <= 0.05
+    if images == 500:
+        interval = both[0].collections[0].get_segments()[0][:, 1]
+        assert interval == pytest.approx([0.8706, 0.9233], abs=1e-4)  # Wilson's, for 450 of 500
 
 
 @pytest.mark.parametrize(

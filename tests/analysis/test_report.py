@@ -5,16 +5,41 @@ import shutil
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from support import assert_refused, digits, succeeded, summary
 
 import capsjax
 from capsjax.analysis.report import findings, page, sliders
+from capsjax.analysis.report import subject as subjects
 from capsjax.analysis.report.subject import Subject
+from capsjax.analysis.routing_effect import Changes
 
 
 def reasons(text):
     found = re.findall(r'data-part="(\w+)"><strong>.*?</strong>(.*?)</p>', text)
     return {name: html.unescape(why) for name, why in found}
+
+
+def prose(text):
+    """Gives the words that a reader sees."""
+    text = re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", text, flags=re.S)
+    return " ".join(html.unescape(text).split())
+
+
+def page_with(subject, **found):
+    """Gives the words of a page that has only these findings."""
+    absent = {finding.__name__: {"why": ""} for finding in findings.FINDINGS}
+    return prose(page.render(subject, absent | found))
+
+
+@pytest.fixture(scope="module")
+def run(tiny_run):
+    return capsjax.load(tiny_run)
+
+
+@pytest.fixture(scope="module")
+def subject(run):
+    return Subject(run, None, None, [], 4)
 
 
 def test_the_page_has_every_section_and_lays_the_other_run_over(report):
@@ -26,6 +51,86 @@ def test_the_page_has_every_section_and_lays_the_other_run_over(report):
     assert re.search(r"loses [-\d.]+% of its score in capsules, and [-\d.]+% in plain", text)
     drawings = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))
     assert sum(b">plain</text>" in x for x in drawings) == 5  # curves, three transformations, tiles
+
+
+@pytest.mark.parametrize("term", ["child", "vote", "coupling", "pose"])
+def test_a_term_is_defined_where_it_first_appears(report, term):
+    paragraphs = " ".join(re.findall(r"<p[ >].*?</p>", report.page.read_text("utf-8"), re.S))
+    assert re.search(rf"(<dfn>)?\b{term}", paragraphs)[1]
+
+
+def test_named_images_come_first_among_the_usual_eight(run, subject):
+    usual = subject.chosen
+    assert Subject(run, None, None, [50], 4).chosen == [50, *usual[:7]]
+    twice = Subject(run, None, None, [usual[1], 50, 50], 4)
+    assert twice.chosen == [usual[1], 50, usual[0], *usual[2:7]]
+    assert Subject(run, None, None, range(20, 30), 4).chosen == list(range(20, 30))
+
+
+@pytest.mark.parametrize(
+    ("mended", "broken", "answer", "chance"),
+    [
+        (6, 0, "Yes.", "p = 0.031"),  # 2 / 2**6
+        (5, 0, "Not measurably.", "p = 0.062"),
+        (1, 9, "No, it does harm.", "p = 0.021"),  # 2 * 11 / 2**10
+        (40, 2, "Yes.", "p < 0.001"),
+        (0, 0, "Not measurably.", "p = 1.000"),
+    ],
+)
+def test_the_verdict_on_routing_is_a_paired_test(
+    subject, monkeypatch, mended, broken, answer, chance
+):
+    shares = np.array([mended + broken + 1, mended, broken, 50 + mended, 50 + broken]) / 101
+    monkeypatch.setattr(capsjax.analysis, "routing_changes", lambda *_: Changes(*shares))
+    text = page_with(subject, changes=findings.changes(subject))
+    assert f"Does routing help? {answer} On all 101 images" in text
+    assert f"mends {mended} and breaks {broken}" in text and chance in text
+
+
+def test_routing_is_judged_on_every_image_unless_that_is_much_work(run, subject, monkeypatch):
+    right = run.predict(subject.test.images) == subject.test.labels
+    monkeypatch.setattr(subjects, "QUICK_WORK", 101 * run.anatomy.work)
+    whole = findings.changes(subject)
+    assert (whole["images"], whole["right"]) == (101, right.sum())
+    monkeypatch.setattr(subjects, "QUICK_WORK", 100 * run.anatomy.work)
+    assert "On 4 of the 101 images" in page_with(subject, changes=findings.changes(subject))
+
+
+@pytest.mark.parametrize(
+    ("times", "listed", "ending"),
+    [
+        ([5, 4, 3, 2], 3, "0 is taken for 3 (3)."),
+        ([5, 3, 3, 3, 3, 1], 5, "1 is taken for 0 (3)."),
+        ([5, 4] + [2] * 15, 2, "(4). Next come 15 pairs of classes, with 2 each."),
+        ([1] * 20, 0, "No confusion stands out: 20 pairs of classes tie, with 1 each."),
+        ([2], 1, "0 is taken for 1 (2)."),
+    ],
+)
+def test_tied_confusions_are_kept_or_counted(subject, times, listed, ending):
+    counts = 50 * np.eye(5, dtype=int)
+    counts.flat[np.flatnonzero(counts == 0)[: len(times)]] = times
+    found = findings.worst_confusions(counts, list("01234"))
+    text = page_with(subject, confusion={"confusion": Figure(), **found})
+    assert text.count("is taken for") == listed and f"{ending} Confident mistakes" in text
+
+
+def test_a_split_reaches_the_run_and_the_page_names_it(cli, run, report, monkeypatch, tmp_path):
+    asked, examples = [], run.labelled()[1]
+
+    def labelled(self, data=None, split=None):
+        asked.append(split)
+        return f"the {split} split of digits", examples
+
+    monkeypatch.setattr(type(run), "labelled", labelled)
+    monkeypatch.setattr(
+        page, "measure", lambda _: {x.__name__: {"why": ""} for x in findings.FINDINGS}
+    )
+    succeeded(cli("report", run.path, "--split=validation", f"--output={tmp_path}/x.html"))
+    capsjax.analysis.load_test_images(run, split="train")
+    capsjax.analysis.load_test_images(run)
+    assert asked == ["validation", "train", None]
+    assert "101 images: the validation split of digits" in (tmp_path / "x.html").read_text("utf-8")
+    assert not re.search("test image", report.page.read_text("utf-8"), re.I)
 
 
 def test_a_cnn_says_what_it_lacks_and_saves_its_figures(cli, report, tmp_path):

@@ -1,6 +1,6 @@
-"""Each finding: the figures and values that its place in the page's template needs."""
+"""Each finding gives the figures and values that its place in the page's template needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,15 @@ from capsjax.analysis.probe import require_one_class, rule_of
 from capsjax.analysis.report.embedding import picture_uri
 from capsjax.analysis.report.sliders import sliders_for
 from capsjax.analysis.report.subject import Subject
+from capsjax.analysis.routing_effect import SIGNIFICANCE, mcnemar_p_value
 from capsjax.analysis.steps import VIEWS, shown_classes, support_pictures
 from capsjax.analysis.viewpoint import TRANSFORMATIONS
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.folder import RunFolder
 
 Finding = dict[str, Any]  # a matplotlib figure's key is also the name of its file
+# A sentence names three confusions and any that tie with the third, but is hard to read past six.
+CONFUSIONS, MOST_CONFUSIONS = 3, 6
 
 
 def curves(subject: Subject) -> Finding:
@@ -39,12 +42,20 @@ def confusion(subject: Subject) -> Finding:
         np.array(subject.task.confusions(subject.scores, subject.test.labels)),
         subject.run.class_names,
     )
-    wrong = counts - np.diag(counts.diagonal())
-    worst = zip(*np.unravel_index(np.argsort(-wrong, None)[:3], wrong.shape), strict=True)
     return {
         "confusion": analysis.plot_confusion_matrix(counts, names),
-        "worst": [(names[i], names[j], wrong[i, j]) for i, j in worst if wrong[i, j]],
+        **worst_confusions(counts, names),
     }
+
+
+def worst_confusions(counts: np.ndarray, names: Sequence[str]) -> Finding:
+    """Lists the most frequent confusions. A tie is listed whole, or if too long, only counted."""
+    wrong = counts - np.diag(counts.diagonal())
+    least = max(1, np.sort(wrong, None)[-CONFUSIONS:][0])
+    tied = np.sum(wrong == least) if np.sum(wrong >= least) > MOST_CONFUSIONS else 0
+    pairs = np.argwhere(wrong > least if tied else wrong >= least)
+    worst = sorted(((names[i], names[j], wrong[i, j]) for i, j in pairs), key=lambda x: -x[2])
+    return {"worst": worst, "tied": tied, "times_tied": least}
 
 
 def mistakes(subject: Subject) -> Finding:
@@ -127,12 +138,25 @@ def scrambling(subject: Subject) -> Finding:
 
 def changes(subject: Subject) -> Finding:
     _require_choice(subject)
-    return analysis.routing_changes(subject.run, *subject.sample)._asdict()
+    images, labels = subject.routing_sample
+    shares = analysis.routing_changes(subject.run, images, labels)
+    changed, mended, broken, right, right_if_equal = (round(x * len(labels)) for x in shares)
+    p_value = mcnemar_p_value(mended, broken)
+    return {
+        "images": len(labels),
+        "changed": changed,
+        "mended": mended,
+        "broken": broken,
+        "right": right,
+        "right_if_equal": right_if_equal,
+        "p_value": p_value,
+        "significant": p_value < SIGNIFICANCE,
+    }
 
 
 def iterations(subject: Subject) -> Finding:
-    result = analysis.accuracy_by_iterations(subject.run, *subject.sample)
-    return {"iterations": analysis.plot_accuracy_by_iterations(result)}
+    result = analysis.accuracy_by_iterations(subject.run, *subject.routing_sample)
+    return {"iterations": analysis.plot_accuracy_by_iterations(result), "images": result.images}
 
 
 def entropy(subject: Subject) -> Finding:

@@ -1,4 +1,4 @@
-"""What a report is about: a run, its test images, and any run to compare it with."""
+"""A report is about a run, one split of its images, and any run to compare it with."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 from capsjax.analysis.probe import (
     Split,
     classifier,
-    described_test_images,
+    described_images,
     is_multi_label,
     require_one_class,
     scores_of,
@@ -19,20 +19,31 @@ from capsjax.errors import CapsjaxError, listing
 from capsjax.runs.run import Run
 from capsjax.tasks.classification import name_of
 
-CHOSEN, MOST_CHOSEN = 8, 16  # images that the page offers
+# The page offers one row of images, or two if the user names more. Each adds to its size.
+CHOSEN, MOST_CHOSEN = 8, 16
+# Routing is judged on the whole split up to this `Anatomy.work` times images, which adds about half
+# a minute on two cores. Counting work and not time gives every machine the same verdict.
+QUICK_WORK = 5e11
 
 
 class Subject:
-    """The runs and images that every finding draws on.
+    """Holds the runs and images that every finding draws on.
 
     Attributes:
-      test: all the test images, which `description` names.
-      chosen: rows of `test` for the sliders and the routing. The first is in other figures too.
+      test: all the images of the split, which `description` names.
+      chosen: rows of `test` for the sliders and the routing, with those that the user named first.
+        The first is in other figures too.
       sample: that image, then others drawn at random, for the measurements that take many passes.
     """
 
     def __init__(
-        self, run: Run, other: Run | None, data: str | None, chosen: Sequence[int], examples: int
+        self,
+        run: Run,
+        other: Run | None,
+        data: str | None,
+        chosen: Sequence[int],
+        examples: int,
+        split: str | None = None,
     ) -> None:
         if other and (odd := set(run.class_names) ^ set(other.class_names)):
             raise CapsjaxError(
@@ -41,25 +52,33 @@ class Subject:
             )
         self.run, self.other = run, other
         self.task, self.multiple = classifier(run), is_multi_label(run)
-        self.description, self.test = described_test_images(run, data)
+        self.description, self.test = described_images(run, data, split)
         size = len(self.test.labels)
         if len(chosen) > MOST_CHOSEN or not all(0 <= row < size for row in chosen):
             raise CapsjaxError(
                 f"Cannot show --image {listing(chosen)}. "
-                f"Give up to {MOST_CHOSEN} test images, each by a number from 0 to {size - 1}."
+                f"Give up to {MOST_CHOSEN} images, each by a number from 0 to {size - 1}."
             )
-        self.chosen = list(chosen) or self.spread(CHOSEN)
+        usual = [row for row in self.spread(CHOSEN) if row not in chosen]
+        named = list(dict.fromkeys(chosen))
+        self.chosen = [*named, *usual][: max(CHOSEN, len(named))]
         others = np.random.default_rng(0).permutation(np.delete(np.arange(size), self.chosen[0]))
         rows = np.array([self.chosen[0], *others[: examples - 1]])
         self.sample = Split(self.test.images[rows], self.test.labels[rows])
 
     def spread(self, count: int) -> list[int]:
-        """The first test images, skipping any whose class is ahead of another's."""
+        """Gives the rows of the first images, skipping any whose class is ahead of another's."""
         labels = self.task.strata(self.test.labels)
         order = np.argsort(labels, kind="stable")
         ranks = np.empty(len(labels), int)
         ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
         return np.argsort(ranks, kind="stable")[:count].tolist()
+
+    @property
+    def routing_sample(self) -> Split:
+        """Gives the images that judge routing: all if that is quick, since its effect is small."""
+        quick = self.run.anatomy.work * len(self.test.labels) <= QUICK_WORK
+        return self.test if quick else self.sample
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -78,7 +97,7 @@ class Subject:
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        """By folder name, or by path if that is the same for both."""
+        """Gives the runs by folder name, or by path if that is the same for both."""
         name = self.run.path.resolve().name
         if self.other is None:
             return {name: self.run}
@@ -88,7 +107,7 @@ class Subject:
         return {name: self.run, other: self.other}
 
     def of_each(self, measure: Callable[..., Any], *options: Any) -> dict[str, Any]:
-        """`measure` of each run on the sample, whose labels are put in that run's order."""
+        """Applies `measure` to each run on the sample, whose labels are put in that run's order."""
         require_one_class(self.run)
         results = {}
         for name, run in self.runs.items():
