@@ -1,4 +1,4 @@
-"""Which children choose which class."""
+"""Shows which children choose which class."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -17,19 +17,19 @@ from capsjax.analysis.drawing import by_name, panels, short, styled
 from capsjax.analysis.probe import couplings_of, internals
 from capsjax.runs.run import Run
 
-MOST_CHILDREN, MOST_CLASSES = 400, 12  # in one graph
+MOST_CHILDREN, MOST_CLASSES = 400, 12  # more would hide one another in a graph
 _REST = -1  # the node for children of no class that is shown
 
 
 class Couplings(NamedTuple):
-    """Between the class capsules and their children, which are in the order of `activations`."""
+    """Links the class capsules to their children, which are in the order of `activations`."""
 
     values: np.ndarray  # (children, classes), of the last iteration
     activations: np.ndarray  # the children's, (rows, columns, types)
 
 
 def mean_couplings(run: Run, images: Any) -> Couplings:
-    """The mean over `images`: one image in a list, say, or all those of a class."""
+    """Averages over `images`: one image in a list, say, or all those of a class."""
     count, values, activations = 0, np.zeros(()), np.zeros(())
     for output in internals(run, images):
         count += len(output.scores)
@@ -39,7 +39,7 @@ def mean_couplings(run: Run, images: Any) -> Couplings:
 
 
 def entropy(couplings: Any) -> np.ndarray:
-    """In bits, over the last axis: 0 for a child with one parent, and log₂(parents) for equal
+    """Gives bits, over the last axis: 0 for a child with one parent, and log₂(parents) for equal
     couplings. Leaky couplings are first scaled to sum to 1.
 
     >>> print(entropy([[0.25, 0.25, 0.25, 0.25], [0, 0, 1, 0]]))
@@ -52,7 +52,7 @@ def entropy(couplings: Any) -> np.ndarray:
 def plot_coupling_graph(
     couplings: Couplings | Mapping[str, Couplings], class_names: Sequence[str]
 ) -> Figure:
-    """Each child beside the class to which it couples most, above a histogram of their entropies.
+    """Draws each child beside the class to which it couples most, above a histogram of entropies.
 
     Several results, by name, stand side by side. A graph has the 400 most active children and the
     12 most chosen classes. Children of other classes, or with no favourite, are in the middle.
@@ -93,7 +93,7 @@ def _draw_graph(axes: Axes, result: Couplings, class_names: Sequence[str], colou
     if _REST in chosen:
         names[_REST] = "other" if len(classes) < len(class_names) else "no favourite"
     box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": "grey", "alpha": 0.9}
-    font = 9 if max(map(len, names.values())) <= 3 else 6.5  # or the names hide the children
+    font = 9 if max(map(len, names.values())) <= 3 else 7  # or the names hide the children
     for hub, name in names.items():
         (x, y), name = hubs[hub], textwrap.fill(name, 10)
         axes.text(x, y, name, ha="center", va="center", bbox=box, size=font)
@@ -103,7 +103,7 @@ def _draw_graph(axes: Axes, result: Couplings, class_names: Sequence[str], colou
 
 
 def _layout(classes: np.ndarray, chosen: np.ndarray) -> tuple[dict[int, np.ndarray], np.ndarray]:
-    """The classes on a circle, and each child on a spring from its choice."""
+    """Puts the classes on a circle, and each child on a spring from its choice."""
     hubs = {index: place[::-1] for index, place in nx.circular_layout(classes.tolist()).items()}
     hubs[_REST] = np.zeros(2)
     places = np.zeros((len(chosen), 2))

@@ -1,4 +1,4 @@
-"""What each number of a class capsule means to the decoder."""
+"""Shows what each number of a class capsule means to the decoder."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from capsjax.analysis.probe import checked_indices, outputs, variables_of
 from capsjax.layers import Decoder
 from capsjax.runs.run import Run
 
-PAPERS_AMOUNTS = np.linspace(-0.25, 0.25, 11)
+PAPERS_AMOUNTS = np.linspace(-0.25, 0.25, 11)  # so that the grid can be set beside the paper's
 
 
 class Perturbations(NamedTuple):
@@ -62,12 +62,12 @@ def _decode(decoder: Decoder, variables: Any, capsules: Array, labels: Array) ->
 
 @styled
 def plot_perturbations(result: Perturbations) -> Figure:
-    """The paper's grid: a row for each number, and a column for each amount."""
+    """Draws the paper's grid: a row for each number, and a column for each amount."""
     dim, count = result.images.shape[:2]
     tile = min(0.5, 12 / dim)
     figure, ((axes,),) = panels(1, 1, (0.6 + tile * count, 0.6 + tile * dim))
     amounts = [f"{x:+.2f}" if abs(x) > 1e-9 else "0" for x in result.amounts]
     show(axes, result.images, amounts, [str(index) for index in range(dim)])
-    axes.tick_params(labelsize=16 * tile)
+    axes.tick_params(labelsize=17 * tile)
     axes.set(title="amount added", ylabel="number of the capsule")
     return figure

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from capsjax.analysis.drawing import as_rgb, styled
-from capsjax.analysis.report.embedding import figure_uri, picture_uri
+from capsjax.analysis.report.embedding import figure_uri, figure_widths, picture_uri
 from capsjax.analysis.report.findings import FINDINGS
 from capsjax.analysis.report.subject import Subject
 from capsjax.errors import NotApplicable, warn
@@ -37,6 +37,7 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
     )
     environment.filters.update(
         figure=figure_uri,
+        widths=figure_widths,
         picture=lambda image: picture_uri(as_rgb(image)),
         percent="{:.1%}".format,
         count="{:,}".format,

@@ -3,6 +3,7 @@
   const find = (id) => document.getElementById(id);
   if (!find("steps-data")) return;
   const images = JSON.parse(find("steps-data").textContent);
+  const FITTING_LETTERS = 3; // under a bar, with ten bars across a phone
   let iteration = 0;
 
   function column(name, score) {
@@ -19,6 +20,7 @@
     const { names, scores, pictures } = images[document.querySelector("[name=stepped]:checked").value];
     iteration += change;
     find("stepper").style.setProperty("--classes", names.length);
+    find("bars").classList.toggle("long-names", names.some((name) => name.length > FITTING_LETTERS));
     find("bars").replaceChildren(...names.map((name, j) => column(name, scores[iteration][j])));
     find("support").src = pictures[iteration];
     find("iteration").value =
