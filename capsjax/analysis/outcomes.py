@@ -1,4 +1,4 @@
-"""What a model gets right and wrong, and what its decoder redraws."""
+"""Shows what a model gets right and wrong, and what its decoder redraws."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -25,11 +25,14 @@ from capsjax.runs.run import Run
 from capsjax.tasks.classification import name_of
 
 MISTAKES = 16  # two rows of pictures
-MOST_COUNTED, MOST_NAMED = 20, 100  # classes, in the picture of a confusion matrix
+MOST_COUNTED, MOST_NAMED = 20, 100  # with more classes, a matrix's counts and names collide
+# Chrome's forced dark theme takes a small bitmap for an icon and inverts it, so a matrix is
+# enlarged to the figure's pixels. With more classes than this, that could drop cells.
+MOST_ENLARGED = 500
 
 
 class Mistakes(NamedTuple):
-    """The most confident first."""
+    """Holds wrong predictions, with the most confident first."""
 
     rows: np.ndarray  # among the images given
     images: np.ndarray
@@ -45,14 +48,14 @@ class Reconstructions(NamedTuple):
 
 
 def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
-    """Counts, with a row for each true class and a column for each prediction."""
+    """Gives counts, with a row for each true class and a column for each prediction."""
     require_one_class(run)
     scores = scores_of(run, images)
     return np.array(classifier(run).confusions(scores, checked_labels(run, labels, len(scores))))
 
 
 def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
-    """The wrong predictions with the highest scores, `count` at most."""
+    """Gives the wrong predictions with the highest scores, `count` at most."""
     pixels = pixels_of(run, images)
     labels = checked_labels(run, labels, len(pixels))
     return rank_mistakes(run, pixels, labels, scores_of(run, pixels), count)
@@ -98,7 +101,8 @@ def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Fig
     side = float(np.clip(3 + 0.25 * size, 4, 10))
     figure, ((axes,),) = panels(1, 1, (side + 1, side))
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
+    sampling = "nearest" if size <= MOST_ENLARGED else "none"
+    picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation=sampling)
     figure.colorbar(picture, format=PercentFormatter(1), label="of the true class", shrink=0.6)
     axes.set(xlabel="predicted", ylabel="true")
     if size <= MOST_NAMED:
@@ -117,7 +121,7 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
     if not len(mistakes.rows):
         raise NotApplicable("The model makes no mistakes on these images.")
     rows = -(-len(mistakes.rows) // 8)
-    figure, grid = panels(rows, 8, (10, 1.65 * rows))
+    figure, grid = panels(rows, 8, (10, 0.2 + 1.65 * rows))
     for axes in grid.flat:
         axes.set_axis_off()
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):

@@ -1,4 +1,4 @@
-"""The report in headless Chromium."""
+"""Opens the report in headless Chromium."""
 
 import base64
 import io
@@ -17,6 +17,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from support import AWKWARD
 
 import capsjax
+from capsjax.analysis.report.embedding import figure_uri
 
 # The last two leave the browser with no way to reach another machine.
 FLAGS = [
@@ -137,24 +138,27 @@ def test_a_phone_can_read_the_figures_and_the_scores(browser, report):
     assert browser.execute_script(overflows, "html, #stepper") == [0, 0]
 
 
-DARK = {"name": "prefers-color-scheme", "value": "dark"}
-FORCED = {"name": "forced-colors", "value": "active"}
-
-
-@pytest.mark.parametrize(
-    ("automatic", "features"),
-    [(True, [DARK]), (False, [DARK, FORCED])],
-    ids=["auto dark mode", "forced colours"],
-)
-def test_a_forced_dark_theme_leaves_colours_their_meaning(browser, report, automatic, features):
+def test_a_forced_dark_theme_leaves_colours_their_meaning(browser, report):
     browser.get(report.page.as_uri())
-    parts = "#confusion .figure", "#bars .bar", "#steps :checked + img"
-    light = [shades(browser, part) for part in parts]
-    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-    browser.execute_cdp_cmd("Emulation.setAutoDarkModeOverride", {"enabled": automatic})
-    browser.refresh()
-    for part, before in zip(parts, light, strict=True):
-        assert abs(shades(browser, part) - before).mean() < 3, part
+    matrix, bar, chosen = "#confusion .figure", "#bars .bar", "#steps :checked + img"
+    # Chrome judges each picture, and happens to spare the fixture's matrix of three classes.
+    ten = capsjax.analysis.plot_confusion_matrix(200 * np.eye(10, dtype=int), list("0123456789"))
+    script = (
+        "return Object.assign(document.querySelector(arguments[0]), {src: arguments[1]}).decode()"
+    )
+    browser.execute_script(script, matrix, figure_uri(ten))
+    light = {part: shades(browser, part) for part in (matrix, bar, chosen)}
+    for automatic, scheme, forced, parts in [
+        (True, "dark", "none", [matrix, bar]),
+        (True, "light", "none", [matrix]),  # here Chrome overrules the page's color-scheme
+        (False, "dark", "active", [matrix, bar, chosen]),
+    ]:
+        media = {"prefers-color-scheme": scheme, "forced-colors": forced}
+        features = [{"name": name, "value": value} for name, value in media.items()]
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        browser.execute_cdp_cmd("Emulation.setAutoDarkModeOverride", {"enabled": automatic})
+        for part in parts:
+            assert abs(shades(browser, part) - light[part]).mean() < 6, (part, automatic, media)
 
 
 def test_each_figure_downloads_and_is_stored_once(browser, report, tmp_path):

@@ -1,4 +1,4 @@
-"""Each measurement against the same figure, reached another way."""
+"""Checks each measurement against the same figure, reached another way."""
 
 import copy
 
