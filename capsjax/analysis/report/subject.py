@@ -21,9 +21,9 @@ from capsjax.tasks.classification import name_of
 
 # The page offers one row of images, or two if the user names more. Each adds to its size.
 CHOSEN, MOST_CHOSEN = 8, 16
-# Routing is judged on the whole split up to this `Anatomy.work` times images, which adds about half
-# a minute on two cores. Counting work and not time gives every machine the same verdict.
-QUICK_WORK = 5e11
+# Routing is judged on the whole split up to this `Anatomy.work` times images. That admits the quick
+# start's network on 10,000 images. Counting work and not time gives every machine the same images.
+QUICK_WORK = 1e11
 
 
 class Subject:
