@@ -84,7 +84,8 @@ def test_the_verdict_on_routing_is_a_paired_test(
     monkeypatch.setattr(capsjax.analysis, "routing_changes", lambda *_: Changes(*shares))
     text = page_with(subject, changes=findings.changes(subject))
     assert f"Does routing help? {answer} On all 101 images" in text
-    assert f"mends {mended} and breaks {broken}" in text and chance in text
+    assert f"mends {mended} and breaks {broken}, and the rest are wrong either way." in text
+    assert chance in text
 
 
 def test_routing_is_judged_on_every_image_unless_that_is_much_work(run, subject, monkeypatch):
