@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array
 
 from capsjax.data.examples import read_all
-from capsjax.data.sources.unlabelled import prepare_any
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers import DenseCapsules, Links, RoutingRule
 from capsjax.layers.routed import as_capsules
@@ -76,7 +75,7 @@ def untrained(run: Run) -> Run:
 
 def pixels_of(run: Run, images: Any) -> np.ndarray:
     """Gives uint8 images at the run's size, from whatever `Run.predict` takes."""
-    pixels = prepare_any(images, run.record.preprocessing)
+    pixels = run.pixels(images)
     if not len(pixels):
         raise CapsjaxError("There are no images to measure. Pass at least one.")
     return pixels

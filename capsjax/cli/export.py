@@ -42,5 +42,5 @@ def run(arguments: argparse.Namespace) -> None:
         f"Input    float32 ({', '.join(map(str, shape))}), in [0, 1]\n"
         f"Output   scores (batch, {len(names)}) for: {', '.join(names)}\n"
         f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)\n"
-        f"Needs    jax {jax.__version__}, or one up to 6 months newer or 3 weeks older"
+        f"Needs    jax {jax.__version__}, or up to 6 months newer or 3 weeks older"
     )

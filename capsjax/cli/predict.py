@@ -17,7 +17,11 @@ UNLIKE = 0.25  # how far outside the training images' brightness an image must l
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
     parser.add_argument(
-        "paths", metavar="PATH", type=Path, nargs="+", help="an image, folder, .npy, .npz or .csv"
+        "paths",
+        metavar="PATH",
+        type=Path,
+        nargs="+",
+        help="an image, folder, .zip, .npy, .npz or .csv",
     )
     parser.add_argument("--format", choices=["table", "csv", "json"], default="table")
     parser.add_argument("--invert", action="store_true", help="swap dark and light first")
@@ -26,10 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from capsjax.data.preprocess import prepare
     from capsjax.data.sources.unlabelled import read_path
+    from capsjax.runs.opening import columns_of
 
     trained = capsjax.load(arguments.run)
     to, invert = trained.record.preprocessing, arguments.invert
-    found = [read_path(path, to) for path in arguments.paths]
+    reading = columns_of(trained.config), trained.record.first_format
+    found = [read_path(path, to, *reading) for path in arguments.paths]
     names = [name for some, _ in found for name in some]
     images = np.concatenate([prepare(pictures, to) for _, pictures in found])
     hint_at_inversion([images], trained.record.brightness, invert)

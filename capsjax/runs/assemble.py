@@ -98,7 +98,7 @@ def _require_separate_groups(parts: dict[str, Part]) -> None:
         if len(shared := np.intersect1d(first.groups, second.groups)):
             raise CapsjaxError(
                 f"The {one} and {other} splits share the groups {listing(shared)}. "
-                "Keep each group in one split, or remove the split column."
+                "Keep each group in one split, or give no splits and let them be cut."
             )
 
 

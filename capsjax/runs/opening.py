@@ -18,7 +18,7 @@ def source_of(config: ConfigDict, data: Any = None, first_format: int | None = N
     data = keys.path if data is None else data
     if first_format == 1 and isinstance(data, str | os.PathLike):
         source = read_as_format_1(Path(data).expanduser())
-    source = source or open_source(keys.name, data, keys.stereo, columns)
+    source = source or open_source(keys.name, data, keys.stereo, columns, first_format == 1)
     if first_format == 1:
         narrow_to_bytes(source)
     return source

@@ -21,6 +21,7 @@ from capsjax.models.build import build_model, pin_switches
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.held_out import examples_to_score, prepare_part
+from capsjax.runs.opening import columns_of
 
 LARGEST_BATCH = 128  # larger ones are no faster on a CPU
 
@@ -72,11 +73,7 @@ class Run:
 
         Labels are spelt as they were in training: class names, or rows of zeros and ones.
         """
-        pixels = (
-            images
-            if isinstance(images, np.ndarray)
-            else prepare_any(images, self.record.preprocessing)
-        )
+        pixels = images if isinstance(images, np.ndarray) else self.pixels(images)
         part = read_arrays({"test": (pixels, labels)}).parts["test"]
         if not len(part):
             raise CapsjaxError("There are no images to score. Pass at least one.")
@@ -116,10 +113,17 @@ class Run:
 
     def preprocess(self, images: Any, *, invert: bool = False) -> np.ndarray:
         """Gives what `model` takes: float32 (examples, *image_shape) in [0, 1]."""
-        return _scaled(prepare_any(images, self.record.preprocessing), invert)
+        return _scaled(self.pixels(images), invert)
+
+    def pixels(self, images: Any) -> np.ndarray:
+        """Gives uint8 (examples, *image_shape), reading any file as the run reads its own."""
+        record = self.record
+        return prepare_any(
+            images, record.preprocessing, columns_of(self.config), record.first_format
+        )
 
     def _compute(self, field: str, images: Any, invert: bool) -> np.ndarray:
-        pixels = prepare_any(images, self.record.preprocessing)
+        pixels = self.pixels(images)
         most = min(LARGEST_BATCH, self.config.batch_size // self.config.accumulate_steps)
         size = min(most, 1 << (len(pixels) - 1).bit_length())  # few sizes, so few compilations
         apply = partial(_apply, self.model, field, self.variables)

@@ -60,7 +60,8 @@ def load_config(config: Any, overrides: Mapping[str, Any] | None = None) -> Conf
 def _switch_network(config: ConfigDict, before: ConfigDict, overrides: Mapping[str, Any]) -> None:
     """Gives another network its own defaults, in place of those that suit the paper's."""
     config.model.options = Options(type_safe=False)
-    own, read_before = owned_options(config, "options"), flat_options(before)
+    own, own_before = owned_options(config, "options"), owned_options(before, "options")
+    read_before = flat_options(before)
     tuned = {f"model.{key}" for key in RULE_SHORTHAND} | {
         "loss.m_plus",
         "loss.m_minus",
@@ -70,9 +71,11 @@ def _switch_network(config: ConfigDict, before: ConfigDict, overrides: Mapping[s
     for key in flat_options(config):
         usual = KEYS[f"model.{key}"].default
         chosen = before.model[key] != usual and not (key in _WINDOW and key in read_before)
+        if key == "routing" and before.model.routing == own_before.get(key):
+            chosen = False  # the file only named the rule that goes with its network
         if not (chosen or f"model.{key}" in overrides or (key == "routing" and keeps_rule)):
             differs = type(own[key]) is type(usual) and own[key] != usual
-            config.model[key] = None if differs else usual
+            config.model[key] = None if differs or before.model[key] != usual else usual
 
 
 def _assign_options(config: ConfigDict, group: str, overrides: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn import metrics
-from support import assert_refused, digits, finish, start, succeeded, summary
+from support import ROOT, assert_refused, digits, finish, start, succeeded, summary
 
 import capsjax
 from capsjax.cli import main
@@ -158,6 +158,12 @@ def test_a_forced_export_to_a_full_disk_keeps_the_old_file(cli, tiny_run, tmp_pa
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert_refused(result, "free space")
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"model": b"old"}
+
+
+def test_a_released_run_takes_a_table_of_zeros_and_ones_for_black_and_white(tmp_path):
+    run, binary = capsjax.load(ROOT / "tests" / "fixtures" / "format_1"), IMAGES[:3] > 127
+    np.savetxt(tmp_path / "x.csv", binary.reshape(3, -1), "%d", ",")
+    np.testing.assert_array_equal(run.preprocess(tmp_path / "x.csv"), run.preprocess(binary))
 
 
 def test_predict_in_each_format(cli, run, tiny_run, tmp_path):

@@ -166,6 +166,7 @@ def test_another_network_gets_its_own_defaults_and_keeps_what_the_file_chose(tin
     assert (model("mnist", "matrix").routing, model("mnist", "matrix").conv_channels) == ("em", 64)
     assert model("mnist", "efficient", **{"model.num_iterations": 2}).routing == "dynamic"
     assert (model("custom", "deep").primary_kernel, model("custom", "deep").primary_types) == (1, 8)
+    assert model("em", "capsnet").routing == "dynamic"
     assert model("multimnist", "linear").block_channels == (32, 64, 96, 128)
 
 

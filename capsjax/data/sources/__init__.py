@@ -23,7 +23,11 @@ _IDX_DATA_SETS = ("mnist", "fashion_mnist", "kmnist")
 
 @logging_left_alone()
 def open_source(
-    name: str | None, data: Any, stereo: bool = False, columns: Columns | None = None
+    name: str | None,
+    data: Any,
+    stereo: bool = False,
+    columns: Columns | None = None,
+    format_1: bool = False,
 ) -> Source:
     """Opens `data`, a path or arrays, if there is any, and else the data set called `name`."""
     if isinstance(data, str | os.PathLike):
@@ -46,7 +50,7 @@ def open_source(
         return Source(f"{name} from tensorflow-datasets", read_idx(download_files(name)))
     from capsjax.data.sources.tfds_data_sets import read_tfds
 
-    return read_tfds(name, stereo)
+    return read_tfds(name, stereo, format_1)
 
 
 def _open_path(path: Path, columns: Columns) -> Source:

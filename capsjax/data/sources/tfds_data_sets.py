@@ -59,8 +59,11 @@ class _Decoded(Sequence):
         )
 
 
-def read_tfds(name: str, stereo: bool = False, as_released: bool = False) -> Source:
-    """`stereo` adds the other camera's image, smallNORB's "image2", as further channels."""
+def read_tfds(name: str, stereo: bool = False, format_1: bool = False) -> Source:
+    """`stereo` adds the other camera's image, smallNORB's "image2", as further channels.
+
+    EMNIST is turned upright, except for a run of `format_1`, which trained on it as it is stored.
+    """
     builder = _prepared(name)
     features = dict(builder.info.features.items())
     image, label = builder.info.supervised_keys or ("image", "label")
@@ -90,7 +93,7 @@ def read_tfds(name: str, stereo: bool = False, as_released: bool = False) -> Sou
         if min(labels, default=-1) < 0:
             warn(f"Skipping the {split} split of {name}, which has no labels.")
             continue
-        transposed = builder.info.name == "emnist" and not as_released  # as its makers stored it
+        transposed = builder.info.name == "emnist" and not format_1
         pictures = _Decoded(records, views, features[image].shape[-1], transposed)
         place, version = file_origin(Path(builder.data_dir, "dataset_info.json"))
         origin = f"{split} {views} {transposed} of {place}", version
