@@ -41,6 +41,6 @@ def run(arguments: argparse.Namespace) -> None:
         f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
         f"Input    float32 ({', '.join(map(str, shape))}), in [0, 1]\n"
         f"Output   scores (batch, {len(names)}) for: {', '.join(names)}\n"
-        f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)\n"
-        f"Needs    jax {jax.__version__}, or up to 6 months newer or 3 weeks older"
+        f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)"
+        f"\nNeeds    jax {jax.__version__}, or up to 6 months newer or 3 weeks older"
     )

@@ -60,7 +60,7 @@ def assemble(
         [part.pictures for part in parts.values()],
         size,
         keys.channels,
-        earlier and earlier.preprocessing,
+        earlier.preprocessing if earlier else None,
     )
     to, stores = _store_all(given, task, to, may_be_grey=keys.channels is None)
     if not (earlier and earlier.first_format == 1):

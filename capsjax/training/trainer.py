@@ -37,11 +37,11 @@ def prepare(
 ) -> tuple[ConfigDict, Dataset, Record]:
     """Loads the data and resolves the config, keeping what any run in `folder` has settled."""
     stored = on_lead(lambda: folder.record().to_json() if folder.has_results() else None)
-    earlier = stored and Record.from_json(stored)
+    earlier = Record.from_json(stored) if stored else None
     if earlier and earlier.first_format == 1:
         resuming.keep_choices(config, complete(on_lead(lambda: folder.config().to_dict())))
     data, task = assemble(
-        config, source_of(config, arrays, earlier and earlier.first_format), earlier
+        config, source_of(config, arrays, earlier.first_format if earlier else None), earlier
     )
     return resolve(config, data, task), data, Record.of(data, task, earlier)
 
