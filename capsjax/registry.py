@@ -4,11 +4,15 @@ import dataclasses
 import pkgutil
 from typing import Any
 
+import jax
+
 from capsjax.errors import IN_SHELL, CapsjaxError
 
 
 class Registry:
     """A built-in class is given as "module:Class", so that one line is enough to list it."""
+
+    changes = 0  # how often any name has gone to another class
 
     def __init__(self, kind: str, base: type, /, **built_in: str) -> None:
         self.kind, self.base, self.built_in = kind, base, built_in
@@ -18,7 +22,10 @@ class Registry:
         """A user's name may be given again, as happens when a notebook's cell is run twice."""
         if not isinstance(name, str) or not name or name in self.built_in:
             raise CapsjaxError(f"A {self.kind} cannot be named {name!r}. Choose another name.")
-        self.added[name] = self._checked(cls)
+        if self.added.get(name, cls) is not self._checked(cls):
+            Registry.changes += 1
+            jax.clear_caches()  # a compiled network knows the class by its name alone
+        self.added[name] = cls
 
     def find(self, name: str | type) -> Any:
         if not isinstance(name, str):

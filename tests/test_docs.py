@@ -51,7 +51,10 @@ def use_the_readme(folder):
     (folder / "demo.txt").write_text(out)
     using = [words[1:] for words in commands(PAGES[0]) if "runs/quickstart" in words]
     using = [[*words, "--examples=8"] if words[0] == "report" else words for words in using]
-    with contextlib.chdir(folder):
+    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "capsjax.analysis.report.subject.QUICK_WORK", 0
+        )  # so that --examples holds throughout
         assert [main(words) for words in using] == [0, 0, 0, 0]
 
 

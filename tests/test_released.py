@@ -11,7 +11,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, TINY, digits, metrics, shared, succeeded, summary
+from support import ROOT, digits, metrics, shared, succeeded, summary
 
 import capsjax
 from capsjax import analysis
@@ -35,7 +35,12 @@ def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_pa
 
     # With the very command that began it, and then from the folder as this release has left it.
     flags = [*expected["overrides"], f"num_steps={expected['resumed']['step']}"]
-    command = "train", f"--config={TINY}", f"--workdir={folder}", *(f"--config.{x}" for x in flags)
+    command = (
+        "train",
+        f"--config={RELEASED}/tiny.py",
+        f"--workdir={folder}",
+        *(f"--config.{x}" for x in flags),
+    )
     for _ in range(2):
         images, labels = analysis.load_test_images(run)
         digest = hashlib.sha256(images.tobytes() + labels.tobytes())

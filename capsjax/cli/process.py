@@ -1,6 +1,7 @@
 """Settings that suit a program, and that a library must leave alone."""
 
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -41,7 +42,7 @@ def prepare_process() -> None:
     """Must come before JAX loads, which is when JAX reads its environment."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "programs"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(SLOW_COMPILATION))
-    sys.unraisablehook = _unless_after_a_failed_save
+    gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that it cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
 
@@ -62,9 +63,3 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-
-
-def _unless_after_a_failed_save(event: "sys.UnraisableHookArgs") -> None:
-    """Once one of Orbax's writes has failed, the others report to a loop that it has closed."""
-    if str(event.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(event)

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from capsjax.config.checks import STORABLE, Check
 from capsjax.config.schema import KEYS, OPEN_GROUPS, default_config
-from capsjax.errors import CapsjaxError, failure_in, listing
+from capsjax.errors import IN_SHELL, CapsjaxError, failure_in, listing
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
@@ -89,7 +89,8 @@ def check_for(key: str) -> Check:
     if key not in KEYS:
         near = [known for known in KEYS if known.endswith("." + key.rpartition(".")[2])]
         near = near or difflib.get_close_matches(key, KEYS, n=1)
-        remedy = f"Did you mean {near[0]}?" if near else "`capsjax train --help` lists the keys."
+        index = "`capsjax train --help`" if IN_SHELL.get() else "`capsjax.default_config()`"
+        remedy = f"Did you mean {near[0]}?" if near else f"{index} lists the keys."
         if key.startswith("model.") and not near:
             remedy = (
                 "A network's own are under model.options, and a rule's under model.routing_options."

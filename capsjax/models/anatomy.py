@@ -15,6 +15,7 @@ from capsjax.layers import Decoder, DenseCapsules, RoutingRule
 from capsjax.layers.convolution import Deferred
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.output import Output
+from capsjax.registry import Registry
 
 # What each of these costs in training, measured on a CPU in multiply-adds of a convolution.
 WEIGHT_COST = 4  # updating one weight
@@ -59,9 +60,20 @@ class Anatomy:
         return f"{name}, {ROUTING_RULES.name_of(type(self.rule))} routing{passes}"
 
 
-@lru_cache(maxsize=8)  # a launch or a report asks several times
 def dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int) -> Anatomy:
     """Also refuses a network that fails, or that does not keep to `register_model`'s terms."""
+    try:
+        hash(model)
+    except TypeError:
+        raise CapsjaxError(
+            f"A field of {type(model).__name__} is a list, a dict or an array, which `jax.jit` "
+            "cannot take as a constant. Make it a tuple."
+        ) from None
+    return _dissect(model, image_shape, num_outputs, Registry.changes)
+
+
+@lru_cache(maxsize=8)  # a launch or a report asks several times
+def _dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int, _: int) -> Anatomy:
     found, name = Anatomy(), type(model).__name__
 
     def watch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Saves and restores trees of arrays. The only module that uses Orbax."""
+"""Saves and restores trees of arrays. It alone uses Orbax, to read those of format 1."""
 
 import json
 import shutil
@@ -13,9 +13,10 @@ import numpy as np
 from flax import serialization
 
 from capsjax.errors import CapsjaxError, argument, logging_left_alone, warn
+from capsjax.files import replace_text, replacing
 
 KEPT = 3  # so that a damaged one, or even two, cost little
-CHECKSUMS = "checksums.json"
+ARRAYS, CHECKSUMS = "arrays.msgpack", "checksums.json"
 Tree = dict[str, Any]
 
 
@@ -33,16 +34,17 @@ class Checkpoints:
         self._sweep()
         draft = self.directory / f"{step}.tmp"
         try:
-            _write(draft, tree)
+            draft.mkdir()
+            content = serialization.msgpack_serialize(tree)
+            with replacing(draft / ARRAYS) as file:
+                file.write(content)
+            replace_text(draft / CHECKSUMS, json.dumps({ARRAYS: zlib.crc32(content)}))
             if not jax.tree.all(jax.tree.map(np.array_equal, _read(draft), tree)):
                 raise ValueError("it does not read back as it was written")
-            files = [path for path in draft.rglob("*") if path.is_file()]
-            sums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
-            (draft / CHECKSUMS).write_text(json.dumps(sums, indent=2))
             draft.rename(self.directory / str(step))
-        except (OSError, ValueError) as error:  # TensorStore reports a failed write as ValueError
+        except (OSError, ValueError) as error:
             self._sweep()
-            cause = getattr(error, "strerror", None) or str(error).split(" [")[0].split(": ")[-1]
+            cause = getattr(error, "strerror", None) or error
             raise CapsjaxError(
                 f"Cannot save step {step} in {self.directory}: {cause}. If the disk is full, free "
                 "some space. Training again resumes from the last checkpoint."
@@ -73,7 +75,7 @@ class Checkpoints:
         raise CapsjaxError(f"There is no checkpoint in {self.directory} yet. Train for longer.")
 
     def _is_whole(self, step: int) -> bool:
-        """Compares the checksums, since Orbax does not notice every changed byte."""
+        """Compares the checksums, since a changed byte may well go unnoticed in reading."""
         folder = self.directory / str(step)
         try:
             sums = dict(json.loads((folder / CHECKSUMS).read_bytes()))
@@ -88,7 +90,7 @@ class Checkpoints:
 
 
 def fit(shapes: Any, saved: Tree, run: Path) -> Any:
-    """Puts `saved` in the containers of `shapes`. Orbax itself checks no shapes."""
+    """Puts `saved` in the containers of `shapes`, or refuses arrays of other shapes."""
     if jax.tree.map(np.shape, serialization.to_state_dict(shapes)) != jax.tree.map(np.shape, saved):
         raise CapsjaxError(
             f"The checkpoint in {run} does not fit the model of its config.json. "
@@ -97,36 +99,28 @@ def fit(shapes: Any, saved: Tree, run: Path) -> Any:
     return serialization.from_state_dict(shapes, saved)
 
 
-# Orbax reads a path as a glob pattern, and needs it to be UTF-8. So it is given only links.
-
-
-def _write(folder: Path, tree: Tree) -> None:
-    with tempfile.TemporaryDirectory() as links:
-        Path(links, "parent").symlink_to(folder.parent)
-        _orbax("save", Path(links, "parent", folder.name), tree)
-
-
 def _read(folder: Path) -> Tree:
-    entries = list(folder.iterdir())
-    if not (folder / "manifest.ocdbt").exists():  # a save under a path with "[" was never merged
-        entries += folder.glob("ocdbt.process_0/*")
-    with tempfile.TemporaryDirectory() as links:
-        for entry in entries:
-            Path(links, entry.name).symlink_to(entry)
-        return _orbax("restore", Path(links))
+    if (folder / ARRAYS).exists():
+        return serialization.msgpack_restore((folder / ARRAYS).read_bytes())
+    with (
+        logging_left_alone(),
+        ThreadPoolExecutor(1) as thread,
+    ):  # Orbax unsets its thread's event loop
+        return thread.submit(_read_format_1, folder).result()
 
 
-@logging_left_alone()
-def _orbax(action: str, *arguments: Any) -> Any:
-    """Saves or restores on a thread of its own, since Orbax unsets its thread's event loop."""
-    import orbax.checkpoint as ocp  # late, since it would delay a new run's first step by seconds
+def _read_format_1(folder: Path) -> Tree:
+    import orbax.checkpoint as ocp  # late, since it takes seconds to load
 
-    me = jax.process_index()
+    me, entries = jax.process_index(), list(folder.iterdir())
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    checkpointer = ocp.Checkpointer(handler, multiprocessing_options=alone)
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(getattr(checkpointer, action), *arguments).result()
+    if not (folder / "manifest.ocdbt").exists():  # under a path with "[", Orbax never merged a save
+        entries += folder.glob("ocdbt.process_0/*")
+    with tempfile.TemporaryDirectory() as links:  # which also give it a path that is UTF-8
+        for entry in entries:
+            Path(links, entry.name).symlink_to(entry)
+        return ocp.Checkpointer(handler, multiprocessing_options=alone).restore(Path(links))
 
 
 def _checksum(file: Path) -> int:

@@ -71,12 +71,17 @@ class Run:
     def evaluate(self, images: Any, labels: Any, *, invert: bool = False) -> dict[str, Any]:
         """Gives the figures of `capsjax evaluate --format=json` for these labelled images.
 
-        Labels are spelt as they were in training: class names, or rows of zeros and ones.
+        Labels are spelt as they were in training: class names, or rows of zeros and ones. Where
+        no name is a number, indices into `class_names` will do too.
         """
         pixels = images if isinstance(images, np.ndarray) else self.pixels(images)
         part = read_arrays({"test": (pixels, labels)}).parts["test"]
         if not len(part):
             raise CapsjaxError("There are no images to score. Pass at least one.")
+        indices = np.asarray(labels).dtype.kind in "ui" and np.ndim(labels) == 1
+        if indices and not any(name.lstrip("-").isdecimal() for name in self.class_names):
+            names = dict(zip(map(str, range(len(self.class_names))), self.class_names, strict=True))
+            part.labels = np.array([names.get(x, x) for x in part.labels.tolist()])
         stored, stage = prepare_part(self.config, self.record, part)
         if seen := np.isin(stored.digests, self._trained_on).sum():
             warn(f"The run trained on {seen:,} of these {len(part):,} images, which flatters it.")

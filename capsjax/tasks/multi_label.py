@@ -50,6 +50,9 @@ class MultiLabel(Classification):
     def encode(self, part: Part) -> np.ndarray:
         if part.task != "multi_label":
             return super().marks(super().encode(part))
+        columns = set(map(str, range(part.labels.shape[1])))
+        if len(columns) == self.num_outputs and columns != set(self.class_names):
+            return part.labels  # a column for each class, as `predict` gives them
         number, labels = self.numbers_for(part), np.zeros((len(part), self.num_outputs), bool)
         for name in self.classes_in(part):
             labels[:, number[name]] = part.labels[:, int(name)]

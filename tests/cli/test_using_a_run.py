@@ -62,7 +62,9 @@ def test_evaluate_agrees_with_training_and_with_scikit_learn(cli, run, tiny_run,
     result = json.loads(succeeded(cli("evaluate", tiny_run, "--format=json")))
     with np.load(tiny_data) as data:
         labels, scores = data["y_test"], run.scores(data["x_test"])
-    precision, recall, *_ = metrics.precision_recall_fscore_support(labels, scores.argmax(1))
+    precision, recall, *_ = metrics.precision_recall_fscore_support(
+        labels, scores.argmax(1), average=None
+    )
     assert result["accuracy"] == summary(tiny_run)["test_accuracy"]
     assert result["balanced_accuracy"] == pytest.approx(recall.mean())
     assert [x["precision"] for x in result["classes"].values()] == pytest.approx(precision)

@@ -49,8 +49,9 @@ def test_litter_changes_nothing(tmp_path, capsys):
         fill(folder, [".ipynb_checkpoints", "__MACOSX"], 1)
         for name in (".DS_Store", "._0.png", "Thumbs.db", "desktop.ini", "0.png:Zone.Identifier"):
             (folder / name).write_bytes(b"litter")
+    of_clean = capsys.readouterr().err
     assert load(root).fingerprint() == clean.fingerprint()
-    assert capsys.readouterr().err == ""
+    assert capsys.readouterr().err == of_clean  # which says only that these images are copies
 
 
 @pytest.mark.parametrize(

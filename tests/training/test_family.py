@@ -31,7 +31,8 @@ from capsjax.models.build import build_model
 from capsjax.models.output import Output
 
 CASES = {
-    "matrix": "model.name=matrix model.routing=em model.capsule_types=2 model.conv_stride=2",
+    "matrix": "model.name=matrix model.routing=em model.capsule_types=2 model.conv_stride=2"
+    " model.num_iterations=2",
     "efficient": "model.name=efficient model.routing=attention",
     "cnn": "model.name=cnn model.cnn_channels=4 model.cnn_widths=8",
     "own": "model.routing=cosine model.backbone=small",

@@ -111,16 +111,18 @@ def test_any_path_trains_loads_and_resumes(name, train, tmp_path):
     assert "Resuming from step 50" in succeeded(train(workdir=tmp_path / name))
 
 
-def test_a_checkpoint_that_orbax_left_unmerged_still_opens(tiny_run, tmp_path):
+def test_a_released_checkpoint_that_was_saved_under_brackets_opens(tiny_run, tmp_path):
+    import orbax.checkpoint as ocp
+
     folder = tmp_path / "project [1]" / "60"
-    checkpoints._orbax("save", folder, {"state": saved_state(tiny_run)})
+    ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(folder, {"state": saved_state(tiny_run)})
     assert not (folder / "manifest.ocdbt").exists()
     assert relative_error(checkpoints._read(folder)["state"], saved_state(tiny_run)) == 0
 
 
 def test_a_save_that_does_not_read_back_does_not_count(tmp_path, monkeypatch):
-    saved, write = checkpoints.Checkpoints(tmp_path), checkpoints._write
-    monkeypatch.setattr(checkpoints, "_write", lambda folder, _: write(folder, {"x": np.zeros(2)}))
+    saved = checkpoints.Checkpoints(tmp_path)
+    monkeypatch.setattr(checkpoints, "_read", lambda folder: {"x": np.zeros(2)})
     with pytest.raises(capsjax.CapsjaxError, match="read back"):
         saved.save(1, {"x": np.ones(2)})
     assert saved.steps() == []

@@ -40,6 +40,16 @@ def test_arrays_on_another_thread_give_the_commands_run(tiny_run, cli):
     assert not folder.exists()
 
 
+def test_evaluate_takes_names_or_indices_and_warns_of_training_images(capsys):
+    run = capsjax.train(TINY, data={"train": (X[:300], NAMES[:300])})
+    indices = [run.class_names.index(name) for name in NAMES[300:]]
+    figures = run.evaluate(X[300:], NAMES[300:])
+    assert figures == run.evaluate(X[300:], indices) and figures["accuracy"] > 0.85
+    assert "trained on" not in capsys.readouterr().err
+    run.evaluate(X, NAMES)
+    assert "The run trained on 229 of these 401" in capsys.readouterr().err
+
+
 def test_an_interrupt_saves_and_names_the_folder_to_resume(tiny_run, monkeypatch, capsys):
     update, handler = Progress.update, signal.getsignal(signal.SIGINT)
 
@@ -86,6 +96,7 @@ def test_training_changes_no_setting_of_the_process(tiny_data):
     ("arguments", "phrase"),
     [
         ({}, "config.data.path"),
+        ({"overrides": {"zzz": 1}}, "default_config"),
         ({"data": X}, "a pair"),
         ({"data": {"trian": (X, Y)}}, "'train'"),
         ({"data": (X, Y[1:])}, "`data` has 401 images but 400 labels"),

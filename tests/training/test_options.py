@@ -26,6 +26,7 @@ from capsjax.analysis.report.subject import Subject
 from capsjax.config.reading import SHIPPED
 from capsjax.layers import Decoder, DenseCapsules, PrimaryCapsules
 from capsjax.models import NETWORKS
+from capsjax.models.anatomy import dissect
 from capsjax.models.build import build_model
 from capsjax.tasks.class_losses import class_loss
 
@@ -112,6 +113,17 @@ def test_a_rules_option_is_swept_and_stored_with_its_other_defaults(cli, tiny_da
     assert run.config.model.routing_options.to_dict() == {"temperature": 0.1}
     assert run.anatomy.rule.temperature == 0.1
     assert "bias" in run.variables["params"]["classes"]["rule"]  # the rule's own default holds
+
+
+def test_a_rule_that_is_registered_again_takes_effect():
+    class Unbiased(Scaled):
+        use_bias: bool = False
+
+    model, counts = capsjax.CapsNet(2, conv_channels=2, primary_types=1, routing="edited"), []
+    for rule in (Scaled, Unbiased):
+        capsjax.register_routing("edited", rule)
+        counts.append(dissect(model, (20, 20, 1), 2).parameters)
+    assert counts[0] == counts[1] + 1
 
 
 def test_a_network_with_scores_alone_trains_and_is_reported(train, tmp_path):
