@@ -17,7 +17,10 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it has dr
         " --xla_cpu_parallel_codegen_split_count=1 --xla_cpu_multi_thread_eigen=false"
     )
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
-os.environ["JAX_PLATFORMS"] = "cpu"
+if os.environ.get("CAPSJAX_TEST_ON_DEVICE"):  # as `make accelerator` has it
+    os.environ["XLA_FLAGS"] = "--xla_gpu_deterministic_ops=true"  # some tests compare every bit
+else:
+    os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "1"
 
 import numpy as np

@@ -24,11 +24,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     import jax
 
+    from capsjax.ops.precision import products_at
+
     trained = capsjax.load(arguments.run)
     names = trained.class_names
 
     def scores(images: jax.Array) -> jax.Array:
-        output: Any = trained.model.apply(trained.variables, images, None, train=False)
+        with products_at(trained.config.precision):
+            output: Any = trained.model.apply(trained.variables, images, None, train=False)
         return output.scores
 
     shape = (*jax.export.symbolic_shape("batch"), *trained.image_shape)

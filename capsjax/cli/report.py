@@ -46,17 +46,19 @@ def run(arguments: argparse.Namespace) -> None:
 
     from capsjax.analysis.report import page
     from capsjax.analysis.report.subject import Subject
+    from capsjax.ops.precision import products_at
 
     trained, other = (
         capsjax.load(arguments.run),
         arguments.compare and capsjax.load(arguments.compare),
     )
-    subject = Subject(
-        trained, other, arguments.data, arguments.image, arguments.examples, arguments.split
-    )
-    for folder in filter(None, (file.parent, arguments.figures)):
-        folder.mkdir(parents=True, exist_ok=True)
-    findings = page.measure(subject)
+    with products_at(trained.config.precision):
+        subject = Subject(
+            trained, other, arguments.data, arguments.image, arguments.examples, arguments.split
+        )
+        for folder in filter(None, (file.parent, arguments.figures)):
+            folder.mkdir(parents=True, exist_ok=True)
+        findings = page.measure(subject)
     replace_text(file, page.render(subject, findings))
     print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
     if arguments.figures:

@@ -79,6 +79,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "schedule.decay_rate": Key(0.96, POSITIVE, "the factor of `exponential`", _EXPONENTIAL),
         "schedule.decay_steps": Key(2000, COUNT, "the steps over which that factor applies", _EXPONENTIAL),
         "schedule.minimum": Key(1e-6, AMOUNT, "the least rate of `exponential`", _EXPONENTIAL),
+        "precision": _free(None, one_of("default", "high", "highest"), "of [float32 products](devices.md#precision): `default`, `high` or `highest`; unset, JAX's own setting"),
         "init_from": Key(None, TEXT, "a run whose weights to start from"),
         "log_every_steps": _free(10, COUNT, "between lines of metrics"),
         "eval_every_steps": _free(None, COUNT, "unset, about once an epoch, and more often in a short run"),

@@ -22,13 +22,11 @@ class Sampler:
             rng = np.random.default_rng((self.seed, step))
             classes = rng.integers(len(self.counts), size=self.batch_size)
             return self.by_class[self.starts[classes] + rng.integers(self.counts[classes])]
-        epochs, places = np.divmod(step * self.batch_size + np.arange(self.batch_size), self.size)
-        return np.concatenate(
-            [
-                _shuffled(self.seed, epoch, self.size)[places[epochs == epoch]]
-                for epoch in np.unique(epochs)
-            ]
-        )
+        first = step * self.batch_size
+        end = first + self.batch_size
+        starts = range(first - first % self.size, end, self.size)  # of the epochs that it touches
+        orders = ((_shuffled(self.seed, at // self.size, self.size), at) for at in starts)
+        return np.concatenate([order[max(first - at, 0) : end - at] for order, at in orders])
 
 
 @lru_cache(maxsize=2)

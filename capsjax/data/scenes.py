@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from capsjax.data.examples import Arrays, Examples, Field, Stored, pieces_of
 from capsjax.errors import CapsjaxError, setting
@@ -73,9 +74,9 @@ class Scene:
         """Tells whether a user's images need no scene, from their task and any unusual sizes."""
         return sizes == {(side, side)}
 
-    def _canvases(self, count: int) -> np.ndarray:
-        images = self.source.fields["images"]
-        return np.zeros((count, self.side, self.side, images.shape[2]), images.dtype)
+    def _canvases(self, count: int, side: int | None = None) -> np.ndarray:
+        images, side = self.source.fields["images"], side or self.side
+        return np.zeros((count, side, side, images.shape[2]), images.dtype)
 
     def _images(self, rows: np.ndarray) -> np.ndarray:
         return self.source.take(rows)["images"]
@@ -156,9 +157,11 @@ class Affine(Scene):
         corners = rng.integers(self.side - (boxes[:, 1::2] - boxes[:, ::2]) + 1)
 
         def compose(chosen: np.ndarray) -> Arrays:
-            pairs = zip(self._images(rows[chosen]), boxes[chosen].tolist(), strict=True)
-            inks = [x[top:bottom, left:right] for x, (top, bottom, left, right) in pairs]
-            return {"images": _paste(self._canvases(len(chosen)), inks, corners[chosen])}
+            # Whole images go on larger canvases, whose margins get only blank pixels.
+            images, margin = self._images(rows[chosen]), self._margin
+            canvases = self._canvases(len(chosen), self.side + 2 * margin)
+            _paste(canvases, images, corners[chosen] - boxes[chosen, ::2] + margin)
+            return {"images": canvases[:, margin : margin + self.side, margin : margin + self.side]}
 
         return Drawn(self, self.source.labels[rows], compose)
 
@@ -170,7 +173,7 @@ class Affine(Scene):
         images = (image for piece in pieces_of(self.source) for image in piece["images"])
         for canvas, image in zip(canvases, images, strict=True):
             ink = self._distorted(_ink(image), rng)
-            _paste(canvas[None], [ink], rng.integers(self.side - np.array([ink.shape[:2]]) + 1))
+            _paste(canvas[None], ink[None], rng.integers(self.side - np.array([ink.shape[:2]]) + 1))
         return Stored.of(canvases, self.source.labels)
 
     def other_tests(self, rng: Rng) -> dict[str, Examples]:
@@ -187,6 +190,12 @@ class Affine(Scene):
     def _boxes(self) -> np.ndarray:
         boxes = [_ink_boxes(piece["images"]) for piece in pieces_of(self.source)]
         return np.concatenate([np.zeros((0, 4), int), *boxes])
+
+    @cached_property
+    def _margin(self) -> int:
+        """Finds the most blank pixels between any image's ink and its edge."""
+        size = self.source.fields["images"].shape[:2]
+        return int(np.max([self._boxes[:, ::2], size - self._boxes[:, 1::2]], initial=0))
 
     def _distorted(self, image: np.ndarray, rng: Rng) -> np.ndarray:
         for _ in range(ATTEMPTS):
@@ -217,10 +226,8 @@ class Crop(Scene):
 
     def _cut(self, rows: np.ndarray, corners: np.ndarray) -> Examples:
         def compose(chosen: np.ndarray) -> Arrays:
-            crops, images = self._canvases(len(chosen)), self._images(rows[chosen])
-            for index, (top, left) in enumerate(corners[chosen].tolist()):
-                crops[index] = images[index, top : top + self.side, left : left + self.side]
-            return {"images": crops}
+            windows = _windows(self._images(rows[chosen]), self.side, self.side)
+            return {"images": windows[np.arange(len(chosen)), *corners[chosen].T]}
 
         return Drawn(self, self.source.labels[rows], compose)
 
@@ -228,9 +235,13 @@ class Crop(Scene):
 SCENES: dict[str, type[Scene]] = {"overlap": Overlap, "affine": Affine, "crop": Crop}
 
 
-def _paste(canvases: np.ndarray, images: Any, corners: np.ndarray) -> np.ndarray:
-    for canvas, image, (top, left) in zip(canvases, images, corners.tolist(), strict=True):
-        canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+def _windows(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Views each image's every part of this size: (images, top, left, height, width, channels)."""
+    return np.moveaxis(sliding_window_view(images, (height, width), (1, 2), writeable=True), 3, 5)
+
+
+def _paste(canvases: np.ndarray, images: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    _windows(canvases, *images.shape[1:3])[np.arange(len(images)), *corners.T] = images
     return canvases
 
 

@@ -18,6 +18,7 @@ from capsjax.data.sources.unlabelled import prepare_any
 from capsjax.errors import CapsjaxError, warn
 from capsjax.models.anatomy import Anatomy, dissect
 from capsjax.models.build import build_model, pin_switches
+from capsjax.ops.precision import products_at
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.held_out import examples_to_score, prepare_part
@@ -132,7 +133,8 @@ class Run:
         most = min(LARGEST_BATCH, self.config.batch_size // self.config.accumulate_steps)
         size = min(most, 1 << (len(pixels) - 1).bit_length())  # few sizes, so few compilations
         apply = partial(_apply, self.model, field, self.variables)
-        return np.concatenate(list(in_batches(apply, pixels, size, invert)))
+        with products_at(self.config.precision):
+            return np.concatenate(list(in_batches(apply, pixels, size, invert)))
 
 
 def in_batches(

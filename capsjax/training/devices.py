@@ -10,7 +10,6 @@ from capsjax.data.examples import Examples
 from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 from capsjax.tasks.base import Batch
-from capsjax.training.steps import State
 
 
 def axis_name() -> str | None:
@@ -36,11 +35,14 @@ def check_batch_size(batch_size: int, accumulate_steps: int) -> None:
         )
 
 
-def parallel(step: Callable[[State, Batch], Any], donate: bool = False) -> Any:
-    """Compiles `step`. The state and all results are the same on every device."""
-    donated = (0,) if donate else ()
+def parallel(step: Callable[..., Any], donate: bool = False, shared: int = 0) -> Any:
+    """Compiles `step(state, batch)`, which may take a number of `shared` arguments after those.
+
+    Only the batch is divided. All else, results included, is the same on every device.
+    """
+    donated, axes = (0,) if donate else (), (None, 0, *[None] * shared)
     if axis_name():
-        return jax.pmap(step, axis_name(), in_axes=(None, 0), out_axes=None, donate_argnums=donated)
+        return jax.pmap(step, axis_name(), in_axes=axes, out_axes=None, donate_argnums=donated)
     return jax.jit(step, donate_argnums=donated)
 
 
@@ -50,20 +52,25 @@ def run_once(function: Callable[[], Any]) -> Any:
     return jax.jit(function).lower().compile(hastily)()
 
 
-def place(state: State) -> State:
-    """Puts the state where a step leaves it, so that the step is compiled once."""
+def place(tree: Any) -> Any:
+    """Puts arrays on every device, as a step leaves its state, so that it is compiled once."""
     if not axis_name():
-        return jax.device_put(state)
-    return parallel(lambda state, _: state)(state, np.zeros(jax.local_device_count(), np.int32))
+        return jax.device_put(tree)
+    return parallel(lambda tree, _: tree)(tree, np.zeros(jax.local_device_count(), np.int32))
+
+
+def local_positions(batch_size: int) -> np.ndarray:
+    """Gives this process's places in a global batch, with a device axis under pmap."""
+    positions = np.arange(batch_size, dtype=np.int32)
+    if not axis_name():
+        return positions
+    return positions.reshape(jax.process_count(), jax.local_device_count(), -1)[jax.process_index()]
 
 
 def local_batch(examples: Examples, rows: np.ndarray | None = None) -> Batch:
     """Reads this process's share of the global batch `rows`, with a device axis under pmap."""
     rows = np.arange(len(examples.labels)) if rows is None else rows
-    positions = np.arange(len(rows), dtype=np.int32)
-    if axis_name():
-        shares = positions.reshape(jax.process_count(), jax.local_device_count(), -1)
-        positions = shares[jax.process_index()]
+    positions = local_positions(len(rows))
     mine = examples.take(rows[positions.ravel()]).items()
     return {"positions": positions} | {
         k: x.reshape(*positions.shape, *x.shape[1:]) for k, x in mine

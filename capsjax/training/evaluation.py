@@ -25,7 +25,11 @@ class Evaluator:
         size = len(examples.labels)
         starts = range(0, size, self.batch_size)
         runs = (np.arange(start, min(start + self.batch_size, size)) for start in starts)
-        sums = [jax.device_get(self._apply(state, examples, rows)[:2]) for rows in runs]
+        sums: list[Any] = []
+        for rows in runs:
+            sums.append(self._apply(state, examples, rows)[:2])
+            jax.block_until_ready(sums[-2:-1])  # one batch ahead of the device, and no more
+        sums = jax.device_get(sums)
         losses, means = jax.tree.map(lambda *xs: np.sum(xs, 0, np.float64) / size, *sums)
         if warn:
             self.task.warn_of(means)

@@ -1,6 +1,12 @@
-"""The training loop: step, validate, log, save."""
+"""The training loop: step, validate, log, save.
 
+The loop sends each burst of steps before it reads the figures of the one before, so that the device
+always has work. It catches up only to validate, to save and to stop.
+"""
+
+import math
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,18 +18,17 @@ from flax import serialization
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.sampler import Sampler
 from capsjax.errors import Diverged, Stopped, argument, setting
 from capsjax.runs.folder import RunFolder
 from capsjax.tasks.base import Batch, Task, Values
-from capsjax.training.devices import local_batch
 from capsjax.training.evaluation import Evaluator
+from capsjax.training.feed import Feed
 from capsjax.training.processes import highest, on_lead, say
 from capsjax.training.progress import Progress
 from capsjax.training.steps import State
 from capsjax.training.stopping import StopRequests
 
-SAVE_SECONDS = 45  # with a step and the save itself, under a minute
+SAVE_SECONDS = 45  # with two bursts and the save itself, under a minute
 
 
 @dataclass
@@ -50,7 +55,8 @@ class Loop:
     data: Dataset
     task: Task
     folder: RunFolder
-    train_step: Callable[[State, Batch], tuple[State, Values]]
+    feed: Feed
+    train_burst: Callable[[State, Batch, Batch], tuple[State, Values]]
     evaluator: Evaluator
     tally: Tally
     started: float  # by time.monotonic, less the seconds of earlier launches
@@ -58,50 +64,69 @@ class Loop:
     validation: dict[str, float] = field(default_factory=dict)  # the latest
     step_seconds: list[float] = field(default_factory=list)  # of this launch
     stops: StopRequests = field(default_factory=StopRequests)
+    unread: deque[tuple[int, Values]] = field(default_factory=deque)  # bursts, by their last step
+    read_at: float = 0.0  # by time.monotonic
 
     def run(self, state: State) -> State:
-        config, metric = self.config, self.task.headline
-        sampler = Sampler(self.data.strata, config.batch_size, config.seed, config.data.balanced)
-
-        def batch_of(step: int) -> Batch:
-            return local_batch(self.data.draw(sampler.rows(step), config.seed, step))
-
-        first = int(state.step)
-        saved_at = time.monotonic()
-        batch = batch_of(first)
-        progress = Progress(first, config.num_steps, config.batch_size, metric)
+        config, step = self.config, int(state.step)
+        self.read_at = saved_at = time.monotonic()
+        progress = Progress(step, config.num_steps, config.batch_size, self.task.headline)
+        every = config.checkpoint_every_steps
         with self.stops, closing(progress):
-            for step in range(first + 1, config.num_steps + 1):
-                # Signals and clocks differ between processes. The step makes them agree.
-                began = time.monotonic()
-                overdue = began - saved_at > SAVE_SECONDS
-                state, values = self.train_step(
-                    state, with_requests(batch, self.stops.number, overdue)
-                )
-                batch = batch_of(step)  # while the device works
-                values = jax.device_get(values)
-                self.step_seconds.append(time.monotonic() - began)
-                stop, overdue = values.pop("requests").tolist()
-                if not np.isfinite(values["loss"]):
-                    raise self._diverged("loss is", step)
-                self.tally.add(values)
-                with self.stops.printing():
-                    progress.update(step, float(values["loss"]), float(values[metric.name]))
-                self._log(state, step)
+            while step < config.num_steps:
+                # Signals and clocks differ between processes. The burst makes them agree.
+                count = self._burst_length(step)
+                overdue = time.monotonic() - saved_at > SAVE_SECONDS
+                burst = self.feed.burst(step, count, self.stops.number, overdue)
+                state, values = self.train_burst(state, burst, self.feed.resident)
+                step += count
+                self.unread.append((step, values))
 
-                every = config.checkpoint_every_steps
-                if stop or step == config.num_steps or (step % every == 0 if every else overdue):
+                save = step == config.num_steps or bool(every and step % every == 0)
+                stop = 0
+                while len(self.unread) > (0 if save or stop or self._validates(step) else 1):
+                    asked, overdue = self._read(state, progress)
+                    stop, save = stop or asked, save or (overdue and not every)
+                if save or stop:
                     saved_at = time.monotonic()
                     self._save(state, step)
                 if stop:
                     raise Stopped(f"Stopped and saved at step {step}.", stop)
+                if not self.unread:  # validating and saving are no part of a step's time
+                    self.read_at = time.monotonic()
         if stop := highest(self.stops.number):  # it came during the last step, or its save
             raise Stopped(f"Stopped and saved at step {config.num_steps}.", stop)
         return state
 
-    def _log(self, state: State, step: int) -> None:
+    def _burst_length(self, step: int) -> int:
+        """A burst ends wherever there is something to log, validate or save."""
         config = self.config
-        validate = step % config.eval_every_steps == 0 or step == config.num_steps
+        periods = config.log_every_steps, config.eval_every_steps, config.checkpoint_every_steps
+        return min(self.feed.slots, config.num_steps - step, *(x - step % x for x in periods if x))
+
+    def _validates(self, step: int) -> bool:
+        return step % self.config.eval_every_steps == 0 or step == self.config.num_steps
+
+    def _read(self, state: State, progress: Progress) -> tuple[int, bool]:
+        """Waits for the oldest burst and logs it. Gives any signal, and whether a save is due."""
+        step, arrays = self.unread.popleft()
+        values = {name: np.asarray(x).tolist() for name, x in arrays.items()}
+        count, stop, overdue = values.pop("requests")
+        for slot in range(count):
+            if not math.isfinite(values["loss"][slot]):
+                raise self._diverged("loss is", step - count + slot + 1)
+            self.tally.add({name: x[slot] for name, x in values.items()})
+        before, self.read_at = self.read_at, time.monotonic()
+        self.step_seconds.append((self.read_at - before) / count)
+        means = (sum(values[name][:count]) / count for name in ("loss", self.task.headline.name))
+        with self.stops.printing():
+            progress.update(step, *means)
+        self._log(state, step)
+        return self.stops.number if jax.process_count() == 1 else stop, bool(overdue)
+
+    def _log(self, state: State, step: int) -> None:
+        """`state` is that of `step` if it is one to validate, and may otherwise be a later one."""
+        config, validate = self.config, self._validates(step)
         if not validate and step % config.log_every_steps:
             return
         line = self.tally.take_means()
@@ -138,8 +163,3 @@ class Loop:
             f"The {what} not finite at step {step}. {kept}"
             f"Lower {setting('learning_rate')}{elsewhere}."
         )
-
-
-def with_requests(batch: Batch, stop: int, overdue: bool) -> Batch:
-    requests = np.array([stop, overdue], np.int32)
-    return {**batch, "requests": np.tile(requests, (*batch["positions"].shape, 1))}

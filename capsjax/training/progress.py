@@ -17,7 +17,7 @@ class Progress:
     def __init__(self, step: int, num_steps: int, batch_size: int, metric: Metric) -> None:
         self.num_steps, self.batch_size, self.metric = num_steps, batch_size, metric
         self.recent: deque[tuple[float, float, float]] = deque(maxlen=20)  # a steady mean
-        self.clock = time.monotonic()
+        self.clock, self.step = time.monotonic(), step
         self.next_line = self.clock
         self.bar = tqdm(
             total=num_steps,
@@ -29,9 +29,10 @@ class Progress:
         )
 
     def update(self, step: int, loss: float, figure: float) -> None:
-        now = time.monotonic()
-        self.recent.append((now - self.clock, loss, figure))
-        self.clock = now
+        """Takes the means over the steps since the last call."""
+        now, count = time.monotonic(), step - self.step
+        self.recent.append(((now - self.clock) / count, loss, figure))
+        self.clock, self.step = now, step
         seconds, loss, figure = (sum(x) / len(x) for x in zip(*self.recent, strict=True))
         left = tqdm.format_interval((self.num_steps - step) * seconds)
         text = (
@@ -40,7 +41,7 @@ class Progress:
         )
         if not self.bar.disable:
             self.bar.set_description_str(text, refresh=False)
-            self.bar.update()
+            self.bar.update(count)
         elif now >= self.next_line or step == self.num_steps:
             say(f"step {step}/{self.num_steps}  {text}")
             self.next_line = now + LINE_SECONDS

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from capsjax.data.augment import augment
 from capsjax.data.examples import Field
+from capsjax.ops.precision import products_at
 from capsjax.tasks.base import Batch, Task, Values
 
 
@@ -39,13 +40,40 @@ class Steps:
         variables = dict(self.model.init(key, images, None, train=False))
         return State(jnp.zeros((), jnp.int32), variables, self.optimiser.init(variables["params"]))
 
+    def train_burst(self, state: State, burst: Batch, resident: Batch) -> tuple[State, Values]:
+        """Makes the steps of a `Feed`'s burst, and gives each metric of each slot.
+
+        `burst["requests"]` come back as their maximum over all devices. The first of them is the
+        number of slots to use.
+        """
+        batches, slots = dict(burst), len(burst["positions"])
+        requests = self._across(lax.pmax, batches.pop("requests"))
+
+        @jax.jit  # so that it is traced once
+        def one(state: State, slot: Array) -> tuple[State, Values]:
+            batch = {name: x[slot] for name, x in batches.items()}
+            return self.train(state, batch | {k: x[batch["rows"]] for k, x in resident.items()})
+
+        def advance(slot: Array, carry: tuple[State, Values]) -> tuple[State, Values]:
+            state, values = one(carry[0], slot)
+            return state, {name: x.at[slot].set(values[name]) for name, x in carry[1].items()}
+
+        zero = jnp.zeros_like(requests[0])
+        if slots == 1:
+            state, values = one(state, zero)
+            values = {name: x[None] for name, x in values.items()}
+        else:
+            values = {name: jnp.zeros(slots) for name in one.eval_shape(state, zero)[1]}
+            state, values = lax.fori_loop(zero, requests[0], advance, (state, values))
+        return state, values | {"requests": requests}
+
     def train(self, state: State, batch: Batch) -> tuple[State, Values]:
-        """Makes one update. `batch["requests"]` come back as their maximum over all devices."""
-        gradients, collections, values = self.gradients(state, batch)
-        params = state.variables["params"]
-        updates, optimiser = self.optimiser.update(gradients, state.optimiser, params)
+        """Makes one update."""
+        with products_at(self.config.precision):
+            gradients, collections, values = self.gradients(state, batch)
+            params = state.variables["params"]
+            updates, optimiser = self.optimiser.update(gradients, state.optimiser, params)
         params = optax.apply_updates(params, updates)
-        values["requests"] = self._across(lax.pmax, batch["requests"].max(0))
         return State(state.step + 1, {**collections, "params": params}, optimiser), values
 
     def gradients(self, state: State, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
@@ -96,7 +124,9 @@ class Steps:
         counted, positions = batch["positions"] < batch["count"], batch["positions"]
         batch = self._scaled(batch)
         images, labels = batch["images"], batch["labels"]
-        output: Any = self.model.apply(state.variables, images, self.task.hint(labels), train=False)
+        with products_at(self.config.precision):
+            hint = self.task.hint(labels)
+            output: Any = self.model.apply(state.variables, images, hint, train=False)
         losses = self.task.loss(output, batch, state.step, self.config)
         sums = jax.tree.map(
             lambda x: jnp.sum(x.T, -1, jnp.float32, where=counted).T,

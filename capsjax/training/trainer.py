@@ -25,7 +25,8 @@ from capsjax.tasks.base import Figures, Task
 from capsjax.training import devices, resuming
 from capsjax.training.announcing import banner, conclusion
 from capsjax.training.evaluation import Evaluator
-from capsjax.training.loop import Loop, Tally, with_requests
+from capsjax.training.feed import Feed
+from capsjax.training.loop import Loop, Tally
 from capsjax.training.optimiser import build_optimiser
 from capsjax.training.processes import elect_lead, from_lead, is_lead, on_lead, require_same, say
 from capsjax.training.resolve import resolve
@@ -81,7 +82,7 @@ def launch(
             )
         else:
             try:
-                summary = _train(steps, data, record, folder)
+                summary = _train(steps, Feed(config, data, anatomy.work), record, folder)
             except BrokenPipeError:  # the output has closed, and the disk is not to blame
                 raise
             except OSError as error:
@@ -109,20 +110,20 @@ def build_steps(config: ConfigDict, data: Dataset, task: Task) -> Steps:
     return Steps(config, model, task, fields, build_optimiser(config), devices.axis_name())
 
 
-def _train(steps: Steps, data: Dataset, record: Record, folder: RunFolder) -> Figures:
+def _train(steps: Steps, feed: Feed, record: Record, folder: RunFolder) -> Figures:
     from capsjax.training.logs import Logs  # late, since it loads TensorBoard's writer
 
-    started, config, task = time.monotonic(), steps.config, steps.task
+    started, config, task, data = time.monotonic(), steps.config, steps.task, feed.data
     state, tally = _starting_point(steps, folder)
     first = int(state.step)
-    train_step, step_bytes = _compile(steps, state, data)
+    train_burst, step_bytes = _compile(steps, state, feed)
     piece = config.batch_size // config.accumulate_steps
     evaluator = Evaluator(devices.parallel(steps.evaluate), task, piece)
     on_lead(lambda: folder.begin(config, record, data))
     with ExitStack() as stack:
         logs: Any = stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None
         started -= tally.seconds
-        loop = Loop(config, data, task, folder, train_step, evaluator, tally, started, logs)
+        loop = Loop(config, data, task, folder, feed, train_burst, evaluator, tally, started, logs)
         state = loop.run(state)
     summary = _final_figures(evaluator, state, data, loop.validation) | {
         "steps": config.num_steps,
@@ -174,15 +175,14 @@ def _starting_point(steps: Steps, folder: RunFolder) -> tuple[State, Tally]:
     return devices.place(from_lead(state)), tally
 
 
-def _compile(steps: Steps, state: State, data: Dataset) -> tuple[Any, int | None]:
+def _compile(steps: Steps, state: State, feed: Feed) -> tuple[Any, int | None]:
     """Gives the training step, and the bytes that it needs on each device, if XLA can tell."""
-    size = steps.config.batch_size
-    batch = with_requests(devices.local_batch(data.draw(np.zeros(size, int))), 0, False)
-    step = devices.parallel(steps.train, donate=True)
-    memory = step.lower(state, batch).compile().memory_analysis()
+    size, step = steps.config.batch_size, devices.parallel(steps.train_burst, donate=True, shared=1)
+    memory = step.lower(state, feed.burst(0, 1), feed.resident).compile().memory_analysis()
     if not memory:
         return step, None
     needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
+    needed -= sum(x.nbytes for x in feed.resident.values())
     remedy = f"Lower {setting('batch_size')}, or raise {setting('accumulate_steps')}."
     devices.require_device_memory(needed, f"A step of {size} images", remedy)
     return step, needed

@@ -1,4 +1,7 @@
-"""The capsjax command, with one fault: faulty.py FAULT STEP ARGUMENTS..."""
+"""The capsjax command, with one fault: faulty.py FAULT STEP ARGUMENTS...
+
+The fault comes when the loop reads the burst that ends at STEP, and so after it has sent the next.
+"""
 
 import os
 import resource

@@ -34,11 +34,11 @@ def test_routing_the_model_and_gradients_agree_across_devices(tiny_data):
 
 def test_a_run_moves_from_two_devices_to_four(tiny_data, tiny_run, tmp_path):
     arguments = tiny_arguments(tiny_data, tmp_path)
-    assert finish(start(PROGRAMS / "faulty.py", "SIGTERM", 25, *arguments, devices=2)).status == 143
+    assert finish(start(PROGRAMS / "faulty.py", "SIGTERM", 24, *arguments, devices=2)).status == 143
     result = finish(start("-m", "capsjax", *arguments, devices=4, JAX_LOG_COMPILES="1"))
     assert "4 x cpu, with pmap" in succeeded(result)
-    assert result.err.count("Finished XLA compilation") == 3  # to place, train and evaluate
-    assert (summary(tmp_path)["devices"], summary(tmp_path)["resumed_from_step"]) == (4, 26)
+    assert result.err.count("Finished XLA compilation") == 4  # place twice, train, evaluate
+    assert (summary(tmp_path)["devices"], summary(tmp_path)["resumed_from_step"]) == (4, 28)
     assert_like(tmp_path, tiny_run)
 
 
@@ -55,7 +55,7 @@ def two_processes(arguments, faults, folders):
         start(
             PROGRAMS / "faulty.py",
             fault,
-            25,
+            24,
             *arguments,
             *flags,
             f"--process-id={i}",
@@ -79,7 +79,7 @@ def test_two_processes_stop_together_and_resume_wherever_the_run_is(tiny_data, t
     other, lead = map(succeeded, two_processes(arguments, ["none", "none"], [bare, run]))
     assert "4 x cpu in 2 processes" in lead
     assert "accuracy" not in other and not bare.exists()
-    assert summary(run)["resumed_from_step"] == 26
+    assert summary(run)["resumed_from_step"] == 30
     assert_like(run, tiny_run)
 
 

@@ -55,7 +55,7 @@ def test_an_interrupt_saves_and_names_the_folder_to_resume(tiny_run, monkeypatch
 
     def interrupt(self, step, *figures):
         update(self, step, *figures)
-        if step == 25:
+        if step == 24:
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(Progress, "update", interrupt)

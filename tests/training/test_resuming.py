@@ -39,7 +39,7 @@ def test_a_run_stopped_after_its_last_step_is_finished_off(train, copied_run, ti
 
 
 def test_checkpoints_go_by_time_unless_steps_are_given(train, tmp_path, monkeypatch):
-    for seconds, expected in [(3600, {"60"}), (0, {"58", "59", "60"})]:
+    for seconds, expected in [(3600, {"60"}), (0, {"48", "56", "60"})]:
         monkeypatch.setattr(loop, "SAVE_SECONDS", seconds)
         succeeded(train("checkpoint_every_steps=None", workdir=tmp_path / str(seconds)))
         assert {x.name for x in (tmp_path / str(seconds) / "checkpoints").iterdir()} == expected

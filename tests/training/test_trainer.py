@@ -19,7 +19,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import capsjax
 from capsjax import load_config
 from capsjax.training.devices import local_batch
-from capsjax.training.loop import with_requests
 
 
 def test_a_tiny_network_learns_and_scores_every_test_image(tiny_run, tiny_data):
@@ -57,7 +56,7 @@ def test_tensorboard_reads_losses_accuracy_and_reconstructions(tiny_run):
 def test_prints_the_setting_then_plain_progress_then_the_result(train):
     out = succeeded(train())
     order = (
-        r"1 x cpu.*270 train, 30 validation, 101 test.*capsnet, dynamic routing"
+        r"1 x .*270 train, 30 validation, 101 test.*capsnet, dynamic routing"
         r".*Parameters.*images/s.*left.*Test accuracy"
     )
     assert re.search(order, out, re.DOTALL)
@@ -99,7 +98,7 @@ def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, nat
     data = load_path(tiny_data)
     steps = steps_for(load_config("mnist"), data)
     state = jax.eval_shape(steps.init)
-    batch = with_requests(local_batch(data.dataset.train, np.arange(128)), 0, False)
+    batch = local_batch(data.dataset.train, np.arange(128))
     text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
     assert ("stablehlo.convolution" in text) == native
     assert ("stablehlo.optimization_barrier" in text) != native  # in the fast convolution
