@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest
+.PHONY: demo test test-oldest accelerator
 
 demo: $(VENV)/installed
 	$(BIN)/python train.py --config=configs/quickstart.py
@@ -16,6 +16,10 @@ test: $(VENV)/installed-dev
 # The ops' tests and one of training, on the lowest version of each dependency that we declare.
 test-oldest: $(VENV)/installed-oldest
 	$(BIN)/pytest tests/ops "tests/training/test_recipes.py::test_the_fast_recipe_learns_and_resumes_exactly[deep]"
+
+# It installs nothing, so that it works offline and with whichever build of JAX is there.
+accelerator:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

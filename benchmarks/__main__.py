@@ -1,4 +1,4 @@
-"""Measures capsjax beside PyTorch on this machine's CPU, and prints Markdown tables."""
+"""Measures capsjax beside PyTorch on this machine, and prints Markdown tables."""
 
 import argparse
 import os
@@ -8,6 +8,7 @@ import sys
 import jax
 
 from benchmarks import alone, timing
+from capsjax.cli.process import keep_freed_memory
 
 try:
     import torch
@@ -19,7 +20,15 @@ from benchmarks import comparisons as both
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(both.step, both.shapes, both.inference, both.routing, both.pmap, both.cliffs),
+        *(
+            both.step,
+            both.dtypes,
+            both.shapes,
+            both.inference,
+            both.routing,
+            both.pmap,
+            both.cliffs,
+        ),
         *(alone.plain, alone.scaling, alone.memory, alone.trainer),
     )
 }
@@ -34,16 +43,23 @@ def main() -> None:
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all those below")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
+    parser.add_argument("--accelerator", action="store_true", help="use any GPU or TPU")
     arguments = parser.parse_args()
     if set(arguments.sections) - SECTIONS.keys() or arguments.rounds < 1:
         parser.error(f"choose sections from {', '.join(SECTIONS)}, and at least 1 round")
 
-    jax.config.update("jax_platforms", "cpu")
-    print(
-        f"{timing.processor()}, {torch.get_num_threads()} threads, "
-        f"jax {jax.__version__}, torch {torch.__version__}",
-        flush=True,
-    )
+    if not arguments.accelerator:
+        jax.config.update("jax_platforms", "cpu")
+    place = f"{timing.processor()}, {torch.get_num_threads()} threads"
+    if jax.default_backend() == "gpu" and torch.cuda.is_available():
+        torch.set_default_device("cuda")
+        torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default there
+        torch.backends.cudnn.benchmark = True
+        place = torch.cuda.get_device_name()
+    elif jax.default_backend() != "cpu":
+        place = f"capsjax on {jax.devices()[0].device_kind}, but PyTorch on {place}"
+    keep_freed_memory()  # for both libraries
+    print(f"{place}, jax {jax.__version__}, torch {torch.__version__}", flush=True)
     for name in arguments.sections or SECTIONS:
         if name == "pmap" and jax.device_count() == 1:  # a process cannot change its devices
             command = [sys.executable, "-m", "benchmarks", name, f"--rounds={arguments.rounds}"]

@@ -6,23 +6,24 @@ from typing import Any
 
 import jax
 import numpy as np
+import torch
 
 import capsjax
 from benchmarks import jax_side, torch_side
-from benchmarks.timing import Contenders, alternate, header, milliseconds, ratio, row
+from benchmarks.networks import MNIST, NETWORKS, Network
+from benchmarks.timing import Contenders, alternate, fetch, header, milliseconds, ratio, row
 from capsjax.layers import DenseCapsules, PrimaryCapsules
 
-MNIST = (28, 28, 1)
 COLUMNS = ("work", "capsjax, ms", "PyTorch, ms", "its best form", "times as fast")
 
 
-def compare(name: str, ours: Callable[[], Any], theirs: Contenders, rounds: int) -> float:
+def compare(
+    name: str, ours: Callable[[], Any], theirs: Contenders, rounds: int, tolerance: float = 2e-3
+) -> float:
     """Checks that all give the same loss or scores, prints a row, and returns our seconds."""
-    expected = jax.tree.leaves(ours())[0]
+    expected = fetch(ours())
     for form, call in theirs.items():
-        np.testing.assert_allclose(
-            call(), expected, rtol=2e-3, atol=1e-6, err_msg=f"{name}, {form}"
-        )
+        np.testing.assert_allclose(fetch(call()), expected, tolerance, 1e-6, err_msg=name + form)
     seconds = alternate({"capsjax": ours, **theirs}, rounds, warm=True)
     best = min(theirs, key=lambda form: float(np.median(seconds[form])))
     mine, other = seconds["capsjax"], seconds[best]
@@ -30,42 +31,43 @@ def compare(name: str, ours: Callable[[], Any], theirs: Contenders, rounds: int)
     return float(np.median(mine))
 
 
-def _training(shape: tuple[int, ...], batch: int, rounds: int) -> float:
-    model, (images, labels) = capsjax.CapsNet(), jax_side.inputs(batch, shape)
+def training(
+    name: str, network: Network, rounds: int, forms: tuple[str, ...] = torch_side.FORMS
+) -> float:
+    model, (images, labels) = network.model, jax_side.inputs(network.batch, network.shape)
     params = jax_side.initial(model, images)
-    name = f"training step, {'x'.join(map(str, shape))}, batch {batch}"
+    torch.compiler.reset()  # it gives up on a function after eight shapes
     ours = jax_side.training(model, params, images, labels)
-    return compare(name, ours, torch_side.training(params, images, labels), rounds)
+    theirs = torch_side.training(model, params, images, labels, forms)
+    exact = jax.default_backend() == "cpu" and model.dtype == np.float32
+    return compare(name, ours, theirs, rounds, 2e-3 if exact else 5e-2)  # bfloat16 has 8 bits
 
 
 def step(rounds: int) -> None:
-    """the paper's training step, and the share of the machine's matmul rate that it reaches"""
+    """a training step of each network"""
     header(*COLUMNS)
-    seconds = _training(MNIST, 128, rounds)
-    a, product = jax.numpy.ones((2048, 2048)), jax.jit(jax.numpy.matmul)
-    rate = 2 * 2048**3 / np.median(alternate({"": lambda: product(a, a)}, rounds)[""])
-    work = _step_flop(128)
-    print(
-        f"\nThe step's {work / 1e9:.0f} GFLOP of necessary products run at "
-        f"{work / seconds / rate:.0%} of the measured matmul rate, {rate / 1e9:.0f} GFLOP/s."
-    )
+    for name, network in NETWORKS.items():
+        training(name, network, rounds)
 
 
-def _step_flop(batch: int) -> float:
-    """The fast path's products, forward and backward, without transforms or recomputation."""
-    conv1 = 2 * 20 * 20 * 81 * 256  # the images need no gradient
-    primary = 3 * 400 * 256 * 256
-    routing = 3 * 5 * 1152 * 10 * 8 * 16  # three weighted sums and two agreements
-    decoder = 3 * (160 * 512 + 512 * 1024 + 1024 * 784)
-    return 2.0 * batch * (conv1 + primary + routing + decoder)
+def dtypes(rounds: int) -> None:
+    """the paper's training step in float32 and in bfloat16"""
+    header(*COLUMNS)
+    on_cpu = jax.default_backend() == "cpu"
+    for dtype in ("float32", "bfloat16"):
+        # Most CPUs only emulate bfloat16, and would take minutes over a whole batch.
+        batch = 2 if on_cpu and dtype == "bfloat16" else 128
+        network = Network(capsjax.CapsNet(dtype=jax.numpy.dtype(dtype)), batch=batch)
+        forms = ("channels-last",) if on_cpu else ("channels-last", "compile")
+        training(f"the paper's network, {dtype}, batch {batch}", network, rounds, forms)
 
 
 def shapes(rounds: int) -> None:
-    """training steps at other image and batch sizes"""
+    """training steps of the paper's network on other images"""
     header(*COLUMNS)
     for shape in [(32, 32, 3), (36, 36, 1), (40, 40, 1), (31, 45, 3)]:
-        _training(shape, 128, rounds)
-    _training(MNIST, 32, rounds)
+        name = f"the paper's network on {'x'.join(map(str, shape))}"
+        training(name, Network(capsjax.CapsNet(), shape), rounds)
 
 
 def inference(rounds: int) -> None:
@@ -75,7 +77,8 @@ def inference(rounds: int) -> None:
         model, images = capsjax.CapsNet(), jax_side.inputs(batch, MNIST)[0]
         params = jax_side.initial(model, images)
         ours = jax_side.inference(model, params, images)
-        compare(f"inference, batch {batch}", ours, torch_side.inference(params, images), rounds)
+        theirs = torch_side.inference(model, params, images)
+        compare(f"inference, batch {batch}", ours, theirs, rounds)
 
 
 def routing(rounds: int) -> None:
@@ -111,7 +114,7 @@ def pmap(rounds: int) -> None:
     model, (images, labels) = capsjax.CapsNet(), jax_side.inputs(128, MNIST)
     params = jax_side.initial(model, images)
     ours = jax_side.training(model, params, images, labels, pmap=True)
-    theirs = torch_side.training(params, images, labels)
+    theirs = torch_side.training(model, params, images, labels)
     for call in theirs.values():  # ours has made one step already
         call()
     compare(f"training step, pmap on {jax.device_count()} devices", ours, theirs, rounds)

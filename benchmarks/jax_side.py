@@ -26,24 +26,35 @@ def training(
 ) -> Callable[[], Array]:
     """Each call makes one Adam step and returns the loss before it."""
     adam = optax.adam(1e-4)
+    statistics = dict(jax.eval_shape(model.init, jax.random.key(0), images[:1]))
+    del statistics["params"]
+    statistics = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), statistics)
 
-    def loss(params: Any, images: Array, labels: Array) -> Array:
-        out = model.apply({"params": params}, images, labels)
-        error = ((out.reconstructions - images) ** 2).sum((1, 2, 3))
-        return (capsjax.margin_loss(out.lengths, labels) + 0.0005 * error).mean()
+    def loss(params: Any, statistics: Any, images: Array, labels: Array) -> tuple[Array, Any]:
+        variables = {"params": params, **statistics}
+        out, statistics = model.apply(variables, images, labels, train=True, mutable=[*statistics])
+        if out.logits is not None:
+            losses = optax.softmax_cross_entropy_with_integer_labels(out.logits, labels)
+        elif out.reconstructions is None:
+            losses = capsjax.spread_loss(out.scores, labels, margin=0.5)
+        else:
+            error = ((out.reconstructions - images) ** 2).sum((1, 2, 3))
+            losses = capsjax.margin_loss(out.lengths, labels) + 0.0005 * error
+        return losses.mean(), statistics
 
     def step(state: Any, batch: Any) -> tuple[Any, Array]:
-        result = jax.value_and_grad(loss)(state[0], *batch)
-        value, gradients = lax.pmean(result, "devices") if pmap else result
-        updates, moments = adam.update(gradients, state[1])
-        return (optax.apply_updates(state[0], updates), moments), value
+        params, statistics, moments = state
+        result = jax.value_and_grad(loss, has_aux=True)(params, statistics, *batch)
+        (value, statistics), gradients = lax.pmean(result, "devices") if pmap else result
+        updates, moments = adam.update(gradients, moments)
+        return (optax.apply_updates(params, updates), statistics, moments), value
 
     compiled: Any = jax.jit(step, donate_argnums=0)
-    batch = images, labels
+    batch = (images, labels) if pmap else jax.device_put((images, labels))
     if pmap:
         compiled = jax.pmap(step, "devices", in_axes=(None, 0), out_axes=None, donate_argnums=0)
         batch = jax.tree.map(lambda x: x.reshape(jax.device_count(), -1, *x.shape[1:]), batch)
-    state = jax.tree.map(jax.numpy.copy, (params, adam.init(params)))
+    state = jax.tree.map(jax.numpy.copy, (params, statistics, adam.init(params)))
 
     def call() -> Array:
         nonlocal state

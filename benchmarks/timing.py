@@ -14,17 +14,23 @@ Contenders = dict[str, Callable[[], Any]]
 LEAST_SECONDS = 0.25  # quick calls are repeated for this long
 
 
+def fetch(result: Any) -> np.ndarray:
+    """Waits for a result of either library, and gives its first array."""
+    first = jax.tree.leaves(jax.block_until_ready(result))[0]
+    return np.asarray(first.float().cpu() if hasattr(first, "cpu") else first)
+
+
 def alternate(contenders: Contenders, rounds: int, warm: bool = False) -> dict[str, np.ndarray]:
     """Seconds a call, for each contender and round. Unless `warm`, an untimed call compiles."""
     for call in () if warm else contenders.values():
-        jax.block_until_ready(call())
+        fetch(call())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(0.05)  # the last contender's threads spin for a while
             start, calls = time.perf_counter(), 0
             while (elapsed := time.perf_counter() - start) < LEAST_SECONDS:
-                jax.block_until_ready(call())
+                fetch(call())
                 calls += 1
             seconds[name].append(elapsed / calls)
     return {name: np.array(values) for name, values in seconds.items()}

@@ -8,10 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks import torch_capsnet
+from benchmarks import torch_capsnet, torch_em, torch_ordinary
 from benchmarks.timing import Contenders
 
 LAYOUTS = {"eager": torch.contiguous_format, "channels-last": torch.channels_last}
+FORMS = (*LAYOUTS, "compile")
+TWINS: dict[str, Callable[[Any, Any], Any]] = {
+    "CapsNet": lambda _, params: torch_capsnet.CapsNet(params),
+    "MatrixCapsNet": lambda _, params: torch_em.MatrixCapsNet(params),
+    "DeepLinear": torch_ordinary.blocks,
+    "CNN": torch_ordinary.cnn,
+}
 
 
 def _images(x: np.ndarray, form: str) -> Tensor:
@@ -19,42 +26,54 @@ def _images(x: np.ndarray, form: str) -> Tensor:
     return torch.tensor(x).permute(0, 3, 1, 2).clone(memory_format=layout)
 
 
-def _model(params: Any, form: str) -> Any:
-    model = torch_capsnet.CapsNet(params)
-    for layer in (model.conv1, model.primary):
-        layer.to(memory_format=LAYOUTS.get(form, torch.channels_last))
-    return model
+def _twin(model: Any, params: Any, form: str) -> Any:
+    twin = TWINS[type(model).__name__](model, params)
+    for layer in twin.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.to(memory_format=LAYOUTS.get(form, torch.channels_last))
+    return twin
 
 
 def _maybe_compiled(function: Callable[..., Tensor], form: str) -> Callable[..., Tensor]:
     return torch.compile(function, dynamic=False) if form == "compile" else function
 
 
-def training(params: Any, images: np.ndarray, labels: np.ndarray) -> Contenders:
+def training(
+    model: Any, params: Any, images: np.ndarray, labels: np.ndarray, forms: tuple[str, ...] = FORMS
+) -> Contenders:
+    """A model in bfloat16 gets a twin under autocast."""
+    halved = np.dtype(model.dtype).itemsize == 2
+
     def contender(form: str) -> Callable[[], Tensor]:
-        model, x, y = _model(params, form), _images(images, form), torch.tensor(labels)
-        adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
-        loss = _maybe_compiled(model.loss, form)
+        twin = _twin(model, params, form)
+        turned = isinstance(twin, torch_ordinary.Ordinary)
+        x, y = (
+            _images(images[:, ::-1, ::-1].copy() if turned else images, form),
+            torch.tensor(labels),
+        )
+        adam = torch.optim.Adam(twin.parameters(), 1e-4, fused=True)
+        loss = _maybe_compiled(twin.loss, form)
 
         def step() -> Tensor:
             adam.zero_grad()
-            value = loss(x, y)
+            with torch.autocast(x.device.type, torch.bfloat16, halved):
+                value = loss(x, y)
             value.backward()
             adam.step()
             return value.detach()
 
         return step
 
-    return {form: contender(form) for form in (*LAYOUTS, "compile")}
+    return {form: contender(form) for form in forms}
 
 
-def inference(params: Any, images: np.ndarray) -> Contenders:
+def inference(model: Any, params: Any, images: np.ndarray) -> Contenders:
     def contender(form: str) -> Callable[[], Tensor]:
-        model = _model(params, form)
-        scores = _maybe_compiled(lambda x: torch.linalg.vector_norm(model(x), dim=-1), form)
+        twin = _twin(model, params, form)
+        scores = _maybe_compiled(lambda x: torch.linalg.vector_norm(twin(x), dim=-1), form)
         return partial(torch.inference_mode()(scores), _images(images, form))
 
-    return {form: contender(form) for form in (*LAYOUTS, "compile")}
+    return {form: contender(form) for form in FORMS}
 
 
 def _backward(function: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Callable[[], Tensor]:
