@@ -57,15 +57,26 @@ class Links:
 
     def votes(self) -> Array:
         """û_ij = u_i W_ij, as (..., children, parents, dim) in at least float32."""
-        w, k = self.weights, self.poses.shape[-1]
-        if self.matrix:  # one block-diagonal product costs less than transposing the matrices
-            w = jnp.kron(jnp.eye(w.shape[2], dtype=w.dtype)[None, None], w)
-        poses = self.poses.reshape(-1, len(w), k).astype(w.dtype)
+        poses, w = self._operands()
         votes = choose(self.fast, cast_votes_fast, cast_votes, poses, w)
         votes = widen(votes).reshape(*self.poses.shape[:-2], *self.shape)
         if self.coordinates is None:
             return votes
         return votes + jnp.broadcast_to(self.coordinates[:, None], votes.shape)
+
+    def votes_in_lanes(self) -> Array:
+        """Gives the votes as (children, parents, dim, n), where `n` holds all of `...`."""
+        w, children = self._operands()[1], self.shape[0]
+        w = jnp.tile(w.swapaxes(2, 3).reshape(len(w), -1, w.shape[2]), (children // len(w), 1, 1))
+        poses = self.poses.reshape(-1, *self.poses.shape[-2:]).transpose(1, 2, 0).astype(w.dtype)
+        votes = widen(w @ poses).reshape(*self.shape, -1)
+        return votes if self.coordinates is None else votes + self.coordinates[:, None, :, None]
+
+    def _operands(self) -> tuple[Array, Array]:
+        w, k = self.weights, self.poses.shape[-1]
+        if self.matrix:  # one block-diagonal product costs less than transposing the matrices
+            w = jnp.kron(jnp.eye(w.shape[2], dtype=w.dtype)[None, None], w)
+        return self.poses.reshape(-1, len(w), k).astype(w.dtype), w
 
     def softmax(self, logits: Array, leaky: bool = False) -> Array:
         """Couplings from logits (..., children, parents), over all parents that a child reaches."""

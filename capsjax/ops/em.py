@@ -1,7 +1,8 @@
 """EM routing, from "Matrix Capsules with EM Routing" (Hinton, Sabour and Frosst 2018)."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +77,30 @@ def em_routing(
     return result if return_couplings else result[0]
 
 
+class VoteSums(NamedTuple):
+    """EM routing reads the votes only through these two functions.
+
+    Attributes:
+      moments: from each child's share of each parent, gives the parents' means and variances.
+      distances: from the parents' means and scales, gives each vote's squared distance.
+    """
+
+    moments: Callable[[Array], tuple[Array, Array]]
+    distances: Callable[[Array, Array], Array]
+
+
+def plain_sums(votes: Votes) -> VoteSums:
+    def moments(share: Array) -> tuple[Array, Array]:
+        mean = jnp.sum(share[..., None] * votes, -3)
+        return mean, jnp.sum(share[..., None] * jnp.square(votes - mean[..., None, :, :]), -3)
+
+    def distances(mean: Array, scale: Array) -> Array:
+        # Scaling first keeps large votes from overflowing.
+        return jnp.sum(jnp.square((votes - mean[..., None, :, :]) * scale[..., None, :, :]), -1)
+
+    return VoteSums(moments, distances)
+
+
 def route_em(
     votes: Votes,
     activations: Float[Array, "*positions i"],
@@ -85,33 +110,33 @@ def route_em(
     cost_scale: float | Array,
     variance_floor: float | Array,
     softmax: Softmax = couple,
+    fast_sums: VoteSums | None = None,
 ) -> tuple[Capsules, Couplings]:
     """Returns the parents and couplings of `em_routing`, for arguments already checked."""
     beta_u, beta_a = (lax.broadcast_to_rank(widen(x), votes.ndim - 2) for x in (beta_u, beta_a))
+    moments, distances = fast_sums or plain_sums(votes)
 
     def m_step(t: Any, r: Array) -> tuple[Array, Array, Array]:
         w = r * activations[..., None]
         mass = jnp.sum(w, -2)
-        share = (w / jnp.maximum(mass, LEAST_MASS)[..., None, :])[..., None]
-        mean = jnp.sum(share * votes, -3)
-        variance = jnp.sum(share * jnp.square(votes - mean[..., None, :, :]), -3) + variance_floor
+        mean, variance = moments(w / jnp.maximum(mass, LEAST_MASS)[..., None, :])
+        variance += variance_floor
         cost = cost_scale * mass * jnp.sum(beta_u[..., None] + 0.5 * jnp.log(variance), -1)
         inverse_temperature = 0.01 * (1 - 0.95 ** (t + 1))  # the authors' schedule: soft at first
         return mean, variance, inverse_temperature * (beta_a - cost)
 
     def e_step(mean: Array, variance: Array, logit: Array) -> Array:
-        # ln(a_j N(û_ij)) up to a constant. Scaling first keeps large votes from overflowing.
-        z = (votes - mean[..., None, :, :]) * lax.rsqrt(variance)[..., None, :, :]
+        # This is ln(a_j N(û_ij)), up to a constant.
         height = jax.nn.log_sigmoid(logit) - 0.5 * jnp.sum(jnp.log(variance), -1)
-        return softmax(height[..., None, :] - 0.5 * jnp.sum(jnp.square(z), -1))
+        return softmax(height[..., None, :] - 0.5 * distances(mean, lax.rsqrt(variance)))
 
     def iterate(t: Any, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         r = e_step(*m_step(t, carry[0]))
         return r, carry[1].at[t + 1].set(r)
 
     r = softmax(jnp.zeros_like(votes[..., 0]))
-    r, couplings = lax.fori_loop(
-        0, num_iterations - 1, iterate, (r, jnp.stack([r] * num_iterations))
-    )
+    start = r, jnp.stack([r] * num_iterations)
+    unroll = fast_sums is not None  # which lets those add up the votes' gradient in one pass
+    r, couplings = lax.fori_loop(0, num_iterations - 1, iterate, start, unroll=unroll)
     mean, _, logit = m_step(num_iterations - 1, r)
     return Capsules(mean, jax.nn.sigmoid(logit)), couplings

@@ -17,7 +17,10 @@ import pytest
 from support import normal, relative_error
 
 import capsjax
-from capsjax.ops.kernels import convolution
+from capsjax.layers import ConvCapsules, DenseCapsules
+from capsjax.ops.kernels import convolution_direct as direct
+from capsjax.ops.kernels import convolution_transformed as transformed
+from capsjax.ops.kernels import em_sums
 from capsjax.ops.kernels import routing_in_blocks as blocked
 from capsjax.ops.kernels.convolution import convolve_fast, convolve_plain
 from capsjax.ops.kernels.vote_products import cast_votes, cast_votes_fast
@@ -79,16 +82,20 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
 @pytest.mark.parametrize(
     ("method", "images", "kernel", "stride", "padding", "stride_below"),
     [
-        ("_by_patches", (3, 12, 11, 3), (1, 1, 3, 16), 3, "VALID", None),
-        ("_by_patches", (2, 12, 15, 3), (2, 2, 16, 8), 2, "SAME", 1),
-        ("_by_taps", (2, 9, 11, 32), (5, 5, 32, 24), 2, "VALID", None),
-        ("_by_transform", (40, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),
-        ("_by_transform", (24, 12, 20, 16), (6, 3, 16, 16), 1, "SAME", None),  # over MAX_TAPS
-        ("_by_transform", (16, 21, 24, 3), (9, 9, 16, 16), 2, "SAME", 2),
+        ("by_passes", (3, 12, 11, 3), (1, 2, 3, 16), 3, "VALID", None),  # some inputs go unread
+        ("by_passes", (4, 12, 15, 3), (3, 4, 16, 8), 2, "SAME", 1),
+        ("by_passes", (6, 9, 8, 2), (5, 2, 2, 3), 1, "SAME", None),
+        ("by_taps", (2, 9, 11, 32), (5, 5, 32, 24), 2, "VALID", None),
+        ("transformed", (8, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),
+        ("transformed", (8, 12, 20, 16), (6, 3, 16, 16), 1, "SAME", None),  # over MAX_TAPS
+        ("transformed", (8, 21, 24, 3), (9, 9, 16, 16), 2, "SAME", 2),
     ],
 )
-def test_convolution(method, images, kernel, stride, padding, stride_below, spy_on):
-    spy = spy_on(convolution, method)
+def test_convolution(method, images, kernel, stride, padding, stride_below, spy_on, monkeypatch):
+    if method == "transformed":
+        monkeypatch.setattr(transformed, "COPY_COST", -30)  # so that even narrow layers repay it
+    monkeypatch.setattr(direct, "PATCH_FLOATS", 3000)  # which makes several blocks
+    spy = spy_on(transformed, "convolve") if method == "transformed" else spy_on(direct, method)
     arguments = normal(0, *images), normal(1, *kernel)
     if stride_below:
         arguments += normal(2, 4, 4, images[3], kernel[2]), normal(3, kernel[2])
@@ -101,7 +108,7 @@ def test_convolution(method, images, kernel, stride, padding, stride_below, spy_
         with_gradients(partial(run, f), *arguments) for f in (convolve_fast, convolve_plain)
     )
     assert spy.called
-    assert relative_error(fast, plain) < (1e-4 if method == "_by_transform" else 1e-5)
+    assert relative_error(fast, plain) < (1e-4 if method == "transformed" else 1e-5)
 
 
 def test_votes():
@@ -110,8 +117,36 @@ def test_votes():
     assert relative_error(fast, plain) < 1e-5
 
 
-def test_a_whole_network(spy_on):
-    spies = spy_on(convolution, "_by_transform"), spy_on(blocked, "_sweep")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        ConvCapsules(3, 4, stride=2, padding="SAME", routing="em", matrix=True),
+        DenseCapsules(3, 5, add_coordinates=True, routing="em", num_iterations=2),
+    ],
+    ids=["windows", "coordinates"],
+)
+def test_em_routing(layer, spy_on):
+    spy = spy_on(em_sums, "_to_lanes")
+    poses, activations = normal(0, 3, 4, 5, 2, 4), abs(normal(1, 3, 4, 5, 2)).clip(0, 1)
+    activations[0] *= 1e-9  # so that one image's parents are nearly empty
+    shapes = jax.eval_shape(layer.clone(fast=False).init, jax.random.key(0), poses)
+    variables = jax.tree.map(lambda x: normal(x.size, *x.shape) / 2, shapes)
+
+    def run(fast, variables, *children):
+        parents = layer.clone(fast=fast).apply(variables, capsjax.Capsules(*children))
+        return jnp.concatenate([parents.poses, parents.activations[..., None]], -1)
+
+    fast, plain = (
+        with_gradients(partial(run, x), variables, poses, activations) for x in (True, False)
+    )
+    assert spy.called
+    for ours, expected in zip(*map(jax.tree.leaves, (fast, plain)), strict=True):
+        assert relative_error(ours, expected) < 1e-4
+
+
+def test_a_whole_network(spy_on, monkeypatch):
+    monkeypatch.setattr(transformed, "COPY_COST", -30)
+    spies = spy_on(transformed, "convolve"), spy_on(blocked, "_sweep")
     model = capsjax.CapsNet(4, conv_channels=16, primary_types=2, decoder_widths=(16,))
     images, labels = np.abs(normal(0, 12, 28, 26, 1)).clip(0, 1), np.arange(12) % 4
     # NumPy draws the weights, since JAX's generator takes longer to compile than the network.

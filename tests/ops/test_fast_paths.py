@@ -11,6 +11,7 @@ from jax.test_util import check_grads
 from support import ROOT, finish, normal, start
 
 from capsjax.ops.kernels import routing_in_blocks as blocked
+from capsjax.ops.kernels.convolution import convolve_fast
 from capsjax.ops.kernels.toom_cook import MAX_TAPS, transform
 
 
@@ -37,6 +38,21 @@ def test_blocked_routing_needs_less_memory_than_the_votes():
     gradient = jax.grad(lambda *x: blocked.route_blocked(*x, num_iterations=3).sum(), (0, 1))
     memory = jax.jit(gradient).lower(*shapes).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 64e6 < 128 * 1152 * 10 * 16 * 4
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "stride", "dtype", "by_xla"),
+    [
+        ((128, 20, 20, 256), (9, 9, 256, 256), 2, "float32", False),
+        ((128, 20, 20, 256), (9, 9, 256, 256), 2, "bfloat16", True),
+        ((128, 8, 8, 128), (3, 3, 128, 128), 1, "float32", False),
+        ((8, 128, 128, 16), (3, 3, 16, 32), 2, "float32", True),
+    ],
+)
+def test_the_shapes_choose_the_convolutions_method(images, kernel, stride, dtype, by_xla):
+    shapes = (jax.ShapeDtypeStruct(x, dtype) for x in (images, kernel))
+    program = jax.make_jaxpr(partial(convolve_fast, stride=stride, padding="VALID"))(*shapes)
+    assert ("conv_general_dilated" in str(program)) == by_xla
 
 
 @pytest.mark.parametrize("taps", range(1, MAX_TAPS + 1))

@@ -101,4 +101,4 @@ def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, nat
     batch = local_batch(data.dataset.train, np.arange(128))
     text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
     assert ("stablehlo.convolution" in text) == native
-    assert ("stablehlo.optimization_barrier" in text) != native  # in the fast convolution
+    assert ("HIGHEST" in text) != native  # the precision of the fast convolution's products

@@ -1,9 +1,10 @@
-"""What the fast paths share: the choice between a path and its plain twin, and typing helpers."""
+"""What the fast paths share: the choice between a path and its plain twin, and a few helpers."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
@@ -17,6 +18,14 @@ def choose(
     if fast is None:
         return lax.platform_dependent(*args, cpu=quick, default=plain)
     return (quick if fast else plain)(*args)
+
+
+def fused_sum(terms: Array, axis: int) -> Array:
+    """Sums along a short axis, spelt so that XLA compiles one loop for the sum and its terms.
+
+    It hands `jnp.sum` to a library, which may first write the terms out. This has no derivative.
+    """
+    return lax.reduce(terms, np.zeros((), terms.dtype), lambda a, b: a - (-b), (axis,))
 
 
 def nominal_batch(size: Any) -> int:

@@ -16,14 +16,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
 from capsjax.ops.dynamic import routing
-from capsjax.ops.kernels.fast_or_plain import nominal_batch, varying_together
+from capsjax.ops.kernels.fast_or_plain import fused_sum, nominal_batch, varying_together
 from capsjax.ops.kernels.vote_products import Poses, Weights, cast_votes
 from capsjax.ops.votes import check_iterations, couple
 
@@ -86,10 +85,7 @@ def _agreement(
     u: Float[Array, "i k b"], w: Float[Array, "j n d"], v: Float[Array, "j d b"]
 ) -> Float[Array, "j i b"]:
     """Computes û_ij · v_j for a block of children."""
-    terms = jnp.einsum("jnd,jdb->jnb", w, v).reshape(-1, *u.shape) * u[None]
-    # A plain sum, spelt so that XLA compiles it into one loop with the product above. It hands
-    # `jnp.sum` to a library that first writes the product out, which halves a sweep's speed.
-    return lax.reduce(terms, np.zeros((), terms.dtype), lambda a, b: a - (-b), (2,))
+    return fused_sum(jnp.einsum("jnd,jdb->jnb", w, v).reshape(-1, *u.shape) * u[None], 2)
 
 
 def _weighted_sum(
