@@ -29,7 +29,7 @@ SECTIONS = {
             both.pmap,
             both.cliffs,
         ),
-        *(alone.plain, alone.scaling, alone.memory, alone.trainer),
+        *(alone.plain, alone.scaling, alone.memory, alone.loop, alone.trainer),
     )
 }
 

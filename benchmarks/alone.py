@@ -1,19 +1,27 @@
 """Measurements of capsjax that need no PyTorch."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import flax.linen as nn
 import numpy as np
 
 import capsjax
 from benchmarks import jax_side
 from benchmarks.timing import alternate, header, milliseconds, ratio, row
 from capsjax.layers import DenseCapsules
+from capsjax.runs.assemble import assemble
+from capsjax.runs.opening import source_of
+from capsjax.training.feed import SHORT_WORK, Feed
 
 TRAIN = [sys.executable, "-m", "capsjax", "train", "--config=mnist"]
 TRAIN += ["--config.data.name=mnist_sample"]
@@ -73,6 +81,41 @@ def memory(rounds: int) -> None:
     print(f"\nAn Adam step with 200 classes and 4,000 children peaks at {gigabytes:.1f} GB.")
 
 
+class Trivial(nn.Module):
+    """One dense layer on a corner of the image leaves the trainer nearly all of the time."""
+
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, images: Any, labels: Any = None, *, train: bool = False) -> capsjax.Output:
+        logits = nn.Dense(self.num_classes)(images[:, 14, :, 0])
+        return capsjax.Output(nn.softmax(logits), logits=logits)
+
+
+def loop(rounds: int) -> None:
+    """the trainer's rate around a trivial model, and the rate of composing each scene"""
+    capsjax.register_model("trivial", Trivial)
+    steps = 20_000
+    settings = {"data.name": "mnist_sample", "model.name": "trivial", "batch_size": 128}
+    settings |= {"num_steps": steps, "eval_every_steps": steps}
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        capsjax.train(capsjax.default_config(), folder, overrides=settings)
+        logged = Path(folder, "metrics.jsonl").read_text().splitlines()
+    header("work, at batch 128", "rate")
+    row("the loop around a trivial model", f"{1 / _seconds_a_step(logged):,.0f} steps a second")
+    for scene, side in {"overlap": 36, "affine": 40, "crop": 24}.items():  # as in the recipes
+        staged = settings | {"scene.name": scene, "scene.side": side}
+        config = capsjax.load_config(capsjax.default_config(), staged)
+        feed = Feed(config, assemble(config, source_of(config))[0], work=SHORT_WORK)
+        seconds = alternate({"": partial(feed.burst, 0, 1)}, rounds)[""]
+        row(f"batches of the scene {scene}", f"{128 / np.median(seconds):,.0f} images a second")
+
+
+def _seconds_a_step(logged: list[str]) -> float:
+    early, late = json.loads(logged[0]), json.loads(logged[-2])  # the last line has validation
+    return (late["seconds"] - early["seconds"]) / (late["step"] - early["step"])
+
+
 def trainer(rounds: int) -> None:
     """the train command's rate against the bare step's, and its time to the first step"""
     images, labels = jax_side.inputs(128, (28, 28, 1))
@@ -84,8 +127,7 @@ def trainer(rounds: int) -> None:
         warm = _launch(folder, "second", to_the_end=True)
         around = np.mean([before, alternate(bare, 15)[""]])
         logged = Path(folder, "second", "metrics.jsonl").read_text().splitlines()
-    early, late = json.loads(logged[0]), json.loads(logged[-2])  # the last line has validation
-    each = (late["seconds"] - early["seconds"]) / (late["step"] - early["step"])
+    each = _seconds_a_step(logged)
     header("to first step, s", "on a second launch, s", "ms a step", "bare step, ms")
     row(f"{cold:.1f}", f"{warm:.1f}", f"{1000 * each:.0f}", f"{1000 * around:.0f}")
 
@@ -100,7 +142,7 @@ def _launch(folder: str, name: str, to_the_end: bool) -> float:
     environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
     start = time.perf_counter()
     with subprocess.Popen([*TRAIN, *flags], stdout=subprocess.PIPE, env=environment) as process:
-        next(line for line in process.stdout or () if line.startswith(b"step 1/"))
+        next(line for line in process.stdout or () if line.startswith(b"step "))
         seconds = time.perf_counter() - start
         if not to_the_end:
             process.kill()
