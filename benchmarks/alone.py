@@ -17,6 +17,7 @@ import numpy as np
 
 import capsjax
 from benchmarks import jax_side
+from benchmarks.networks import LIGHT_NETWORKS
 from benchmarks.timing import alternate, header, milliseconds, ratio, row
 from capsjax.layers import DenseCapsules
 from capsjax.runs.assemble import assemble
@@ -31,16 +32,17 @@ TRAIN += ["--config.learning_rate=1e-3", "--config.augment.rotate=0", "--config.
 
 
 def plain(rounds: int) -> None:
-    """the training step with fast=False"""
-    images, labels = jax_side.inputs(128, (28, 28, 1))
-    params = jax_side.initial(capsjax.CapsNet(), images)
-    steps = {
-        name: jax_side.training(capsjax.CapsNet(fast=fast), params, images, labels)
-        for name, fast in (("default", None), ("plain", False))
-    }
-    seconds = alternate(steps, 1)  # one round, since a plain step takes about half a minute
-    header("work", "default path, ms", "plain JAX, ms")
-    row("training step, batch 128", *map(milliseconds, seconds.values()))
+    """training steps with fast=False, for the networks where that comes closest"""
+    header("work", "default path, ms", "plain JAX, ms", "times as fast")
+    for name, (model, shape, batch) in LIGHT_NETWORKS.items():
+        images, labels = jax_side.inputs(batch, shape)
+        params = jax_side.initial(model, images)
+        steps = {
+            path: jax_side.training(model.clone(fast=fast), params, images, labels)
+            for path, fast in (("default", None), ("plain", False))
+        }
+        default, slow = alternate(steps, rounds).values()
+        row(name, milliseconds(default), milliseconds(slow), ratio(slow, default))
 
 
 def scaling(rounds: int) -> None:

@@ -26,12 +26,15 @@ def _blocks(*channels: int) -> Any:
     return _shipped("mnist_fast:linear", padding="SAME", **sizes)
 
 
+LIGHT_NETWORKS = {
+    "`cnn.py`": Network(_shipped("cnn")),
+    "narrow blocks on 128x128x3, batch 8": Network(_blocks(16, 32, 32, 64), (128, 128, 3), 8),
+}
 NETWORKS = {
     "the paper's network": Network(capsjax.CapsNet()),
     "the same at batch 32": Network(capsjax.CapsNet(), batch=32),
     "`mnist_fast.py:linear`": Network(_shipped("mnist_fast:linear")),
     "six blocks on 32x32x3": Network(_blocks(32, 64, 64, 128, 128, 256), (32, 32, 3)),
-    "`cnn.py`": Network(_shipped("cnn")),
-    "narrow blocks on 128x128x3, batch 8": Network(_blocks(16, 32, 32, 64), (128, 128, 3), 8),
+    **LIGHT_NETWORKS,
     "`em.py:paper`, batch 32": Network(_shipped("em:paper"), batch=32),
 }
