@@ -85,6 +85,8 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
         ("by_passes", (3, 12, 11, 3), (1, 2, 3, 16), 3, "VALID", None),  # some inputs go unread
         ("by_passes", (4, 12, 15, 3), (3, 4, 16, 8), 2, "SAME", 1),
         ("by_passes", (6, 9, 8, 2), (5, 2, 2, 3), 1, "SAME", None),
+        ("by_passes", (2, 33, 35, 2), (3, 3, 2, 3), 2, "SAME", None),  # a block for each image
+        ("by_passes", (2, 64, 65, 2), (3, 2, 2, 3), 1, "SAME", None),  # XLA's kernel gradient
         ("by_taps", (2, 9, 11, 32), (5, 5, 32, 24), 2, "VALID", None),
         ("transformed", (8, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),
         ("transformed", (8, 12, 20, 16), (6, 3, 16, 16), 1, "SAME", None),  # over MAX_TAPS

@@ -20,6 +20,8 @@ Below = tuple[Float[Array, "_ _ _ _"], Float[Array, " inputs"], int]  # kernel, 
 Pads = tuple[tuple[int, int], ...]  # before and after, for rows and for columns
 
 PATCH_FLOATS = 2**21  # of one block's patches: enough to share between cores, yet in cache
+LONE_POSITIONS = 16 * 16  # from here on, one image makes a product long enough to be a block
+LARGE_POSITIONS = 64 * 64  # from here on, copying patches costs more than XLA's own gradient
 
 
 def count_outputs(sides: Sequence[int], window: Sequence[int], stride: int) -> tuple[int, int]:
@@ -93,18 +95,21 @@ def _input_gradient(x: Array, kernel: Array, g: Array, stride: int, pads: Pads) 
 
 
 def _kernel_gradient(x: Array, kernel: Array, g: Array, stride: int, pads: Pads) -> Array:
-    """Multiplies patches by `g`, a few images at a time."""
-    batch, floats = x.shape[0], g[0].size // g.shape[3] * kernel[..., 0].size
-    sizes = range(1, min(nominal_batch(batch), PATCH_FLOATS // floats) + 1)
+    """Multiplies patches by `g`, a few images at a time, unless the maps are large."""
+    batch, positions, taps = x.shape[0], g.shape[1] * g.shape[2], kernel[..., 0].size
+    if stride == 1 and positions >= LARGE_POSITIONS:
+        return jax.vjp(lambda kernel: convolve(x, kernel, 1, pads), kernel)[1](g)[0]
+    most = 1 if positions >= LONE_POSITIONS else PATCH_FLOATS // (positions * taps)
+    sizes = range(1, min(nominal_batch(batch), most) + 1)
     size = max((n for n in sizes if isinstance(batch, int) and batch % n == 0), default=1)
 
     def add_block(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
         patches, g = jnp.pad(block[0], ((0, 0), *pads, (0, 0))), block[1]
         for axis in (2, 1):
             patches = jnp.concatenate(_slices(patches, kernel.shape[axis - 1], stride, axis), -1)
-        return total + jnp.einsum("bhwo,bhwt->ot", g, patches, preferred_element_type=wide), None
+        return total + jnp.einsum("bhwt,bhwo->to", patches, g, preferred_element_type=wide), None
 
     wide = jnp.promote_types(x.dtype, jnp.float32)
     blocks = x.reshape(-1, size, *x.shape[1:]), g.reshape(-1, size, *g.shape[1:])
-    start = jnp.zeros_like(kernel, wide, shape=(kernel.shape[3], kernel[..., 0].size))
-    return lax.scan(add_block, start, blocks)[0].T.reshape(kernel.shape).astype(kernel.dtype)
+    start = jnp.zeros_like(kernel, wide, shape=(taps, kernel.shape[3]))
+    return lax.scan(add_block, start, blocks)[0].reshape(kernel.shape).astype(kernel.dtype)
