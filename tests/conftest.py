@@ -59,6 +59,13 @@ def tiny_run(tiny_data, tmp_path_factory):
 
 
 @pytest.fixture
+def unset_precision():
+    """Undoes the precision that `make accelerator` sets for every test."""
+    with jax.default_matmul_precision(None):
+        yield
+
+
+@pytest.fixture
 def copied_run(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "copy")
 

@@ -42,6 +42,7 @@ def test_a_burst_is_sent_before_the_last_is_read(train, monkeypatch):
     )
 
 
+@pytest.mark.usefixtures("unset_precision")
 @pytest.mark.parametrize("precision", [None, "highest"])
 def test_the_precision_reaches_every_product_on_a_gpu(tiny_data, precision):
     data = load_path(tiny_data)

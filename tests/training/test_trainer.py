@@ -93,6 +93,7 @@ def test_fewer_images_than_a_batch(train, tmp_path):
     assert summary(tmp_path / "run")["validation_accuracy"] is None
 
 
+@pytest.mark.usefixtures("unset_precision")
 @pytest.mark.parametrize(("platform", "native"), [("cuda", True), ("tpu", True), ("cpu", False)])
 def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, native):
     data = load_path(tiny_data)
