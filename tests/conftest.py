@@ -23,6 +23,7 @@ else:
     os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "1"
 
+import jax
 import numpy as np
 import pytest
 from support import Result, digits, tiny_arguments
