@@ -113,6 +113,15 @@ def test_convolution(method, images, kernel, stride, padding, stride_below, spy_
     assert relative_error(fast, plain) < (1e-4 if method == "transformed" else 1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "method"), [("float32", "convolve"), ("bfloat16", "by_taps")])
+def test_a_kernel_nearly_as_large_as_its_map_avoids_the_passes(dtype, method, spy_on):
+    """This is the quick start's PrimaryCaps, which the passes would make ten times as slow."""
+    spy = spy_on(transformed if method == "convolve" else direct, method)
+    x, kernel = (jax.ShapeDtypeStruct(x, dtype) for x in [(64, 11, 11, 64), (9, 9, 64, 128)])
+    jax.eval_shape(partial(convolve_fast, stride=2, padding="VALID"), x, kernel)
+    assert spy.called
+
+
 def test_votes():
     arguments = normal(0, 5, 7, 4), normal(1, 7, 3, 4, 6)
     fast, plain = (with_gradients(cast, *arguments) for cast in (cast_votes_fast, cast_votes))

@@ -14,6 +14,7 @@ from capsjax.ops.kernels.fast_or_plain import nominal_batch
 Images = Float[Array, "batch _height _width _channels"]  # only the batch is the same in and out
 
 DIRECT_COST = 1.35  # for each multiplication, since the kernel's gradient runs at half speed
+MOST_SHRINKAGE = 4  # past this, the input's gradient by passes mostly multiplies zeros
 
 
 def convolve_plain(
@@ -37,7 +38,12 @@ def convolve_fast(
     padded = [side + sum(pad) for side, pad in zip(sides, pads, strict=True)]
     outputs, batch = direct.count_outputs(padded, window, stride), nominal_batch(x.shape[0])
 
-    costs: dict[int | None, float] = {None: DIRECT_COST * math.prod((batch, *outputs, kernel.size))}
+    # Of the three passes, the input's gradient does its work at each input position of a phase.
+    shrinkage = math.prod(-(-side // stride) for side in sides) / math.prod(outputs)
+    few_outputs = math.prod((batch, *outputs)) <= kernel.shape[3] <= kernel.shape[2]
+    each = DIRECT_COST if few_outputs else DIRECT_COST * (2 + shrinkage) / 3
+
+    costs: dict[int | None, float] = {None: each * math.prod((batch, *outputs, kernel.size))}
     if x.dtype.itemsize >= 4:  # the transform's rounding would swamp anything coarser
         costs |= transformed.costs(batch, outputs, kernel.shape, stride).items()
     if most_points := min(costs, key=costs.__getitem__):
@@ -46,5 +52,5 @@ def convolve_fast(
     if below is not None:
         x = convolve_fast(x, below[0], stride=below[2], padding="VALID")
         x = jax.nn.relu(x + below[1][None, None, None])
-    few_outputs = math.prod((batch, *outputs)) <= kernel.shape[3] <= kernel.shape[2]
-    return (direct.by_taps if few_outputs else direct.by_passes)(x, kernel, stride, pads)
+    method = direct.by_taps if few_outputs or shrinkage > MOST_SHRINKAGE else direct.by_passes
+    return method(x, kernel, stride, pads)
