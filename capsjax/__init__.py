@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from capsjax.errors import CapsjaxError
     from capsjax.layers.rules import register_routing
     from capsjax.models import register_model
-    from capsjax.models.capsnet import CapsNet, register_backbone
+    from capsjax.models.backbones import register_backbone
+    from capsjax.models.capsnet import CapsNet
     from capsjax.models.output import Output
+    from capsjax.models.pretrained.weights import with_pretrained_weights
     from capsjax.ops.attention import attention_routing
     from capsjax.ops.capsules import Capsules, squash
     from capsjax.ops.dynamic import coupling_coefficients, routing
@@ -47,6 +49,7 @@ __all__ = [
     "spread_loss",
     "squash",
     "train",
+    "with_pretrained_weights",
 ]
 
 # Names load on first use, so that a command reports a mistake without waiting for JAX.
@@ -64,7 +67,7 @@ _HOMES = {
     "load": "runs.run",
     "load_config": "training.overrides",
     "margin_loss": "ops.losses",
-    "register_backbone": "models.capsnet",
+    "register_backbone": "models.backbones",
     "register_model": "models",
     "register_routing": "layers.rules",
     "routing": "ops.dynamic",
@@ -72,6 +75,7 @@ _HOMES = {
     "spread_loss": "ops.losses",
     "squash": "ops.capsules",
     "train": "training.api",
+    "with_pretrained_weights": "models.pretrained.weights",
 }
 
 

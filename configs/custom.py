@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.model.conv_stride = 2  # a coarse grid keeps routing to many classes cheap
     config.model.primary_kernel = 5
     config.model.primary_types = 8
+    config.model.normalise_primary = True
     config.batch_size = 64
     config.learning_rate = 5e-3
     config.schedule.warmup_fraction = 0.1

@@ -6,6 +6,7 @@ arrays, or raises `NotApplicable`. Its `plot_*` function turns those into a matp
 
 from capsjax.analysis.coupling import entropy, mean_couplings, plot_coupling_graph
 from capsjax.analysis.curves import plot_training_curves, training_curves
+from capsjax.analysis.occlusion import plot_saliency, saliency
 from capsjax.analysis.outcomes import (
     confident_mistakes,
     confusion_matrix,
@@ -28,6 +29,12 @@ from capsjax.analysis.routing_effect import (
 from capsjax.analysis.scrambled import plot_scrambling, scrambling
 from capsjax.analysis.separation import plot_separation, separation
 from capsjax.analysis.steps import plot_routing_steps, routing_steps
+from capsjax.analysis.thresholds import (
+    plot_precision_recall_curves,
+    plot_roc_curves,
+    precision_recall_curves,
+    roc_curves,
+)
 from capsjax.analysis.viewpoint import equivariance, plot_equivariance
 from capsjax.errors import NotApplicable
 
@@ -51,14 +58,20 @@ __all__ = [
     "plot_entropy_by_iteration",
     "plot_equivariance",
     "plot_perturbations",
+    "plot_precision_recall_curves",
     "plot_reconstructions",
+    "plot_roc_curves",
     "plot_routing_steps",
+    "plot_saliency",
     "plot_scrambling",
     "plot_separation",
     "plot_training_curves",
+    "precision_recall_curves",
     "reconstructions",
+    "roc_curves",
     "routing_changes",
     "routing_steps",
+    "saliency",
     "scrambling",
     "separation",
     "training_curves",

@@ -26,7 +26,7 @@ class Curves(NamedTuple):
 
 def training_curves(run: Run) -> Curves:
     """The run's log, up to its checkpoint."""
-    lines = [line for line in RunFolder(run.path).metrics() if line["step"] <= run.step]
+    lines = [line for line in RunFolder(run.path).metrics() if line["step"] <= run.last_step]
     steps = np.array([line["step"] for line in lines], int)
     values = (np.array([line.get(key, np.nan) for line in lines]) for key in Curves._fields[2:])
     return Curves(steps, steps * run.config.batch_size, *values)

@@ -62,30 +62,30 @@ def short(name: str, most: int = 14) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 
-def as_rgb(image: np.ndarray) -> np.ndarray:
-    """uint8 (height, width, 3), no larger than LARGEST_SIDE, from uint8 or floats in [0, 1]."""
+def as_rgb(image: np.ndarray, side: int = LARGEST_SIDE) -> np.ndarray:
+    """uint8 (height, width, 3), no larger than `side`, from uint8 or floats in [0, 1]."""
     image = np.atleast_3d(image)
     if image.dtype != np.uint8:
         image = np.round(255 * image.clip(0, 1)).astype(np.uint8)
     if image.shape[2] != 3:
         image = image.mean(2, keepdims=True).astype(np.uint8).repeat(3, 2)
     picture = Image.fromarray(image)
-    picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    picture.thumbnail((side, side))
     return np.asarray(picture)
 
 
-def mosaic(rows: Any) -> np.ndarray:
+def mosaic(rows: Any, side: int = LARGEST_SIDE) -> np.ndarray:
     """Rows of images as one picture, with a white line between each two."""
 
     def framed(image: np.ndarray) -> np.ndarray:
-        return np.pad(as_rgb(image), ((0, 1), (0, 1), (0, 0)), constant_values=255)
+        return np.pad(as_rgb(image, side), ((0, 1), (0, 1), (0, 0)), constant_values=255)
 
     return np.vstack([np.hstack([framed(image) for image in row]) for row in rows])
 
 
-def show(axes: Axes, rows: Any, across: Any = (), down: Any = ()) -> None:
+def show(axes: Axes, rows: Any, across: Any = (), down: Any = (), side: int = LARGEST_SIDE) -> None:
     """Draws a mosaic, with a label for each column and row."""
-    picture = mosaic(rows)
+    picture = mosaic(rows, side)
     extent = (-0.5, len(rows[0]) - 0.5, len(rows) - 0.5, -0.5)
     aspect = picture.shape[0] / len(rows) / (picture.shape[1] / len(rows[0]))
     axes.imshow(picture, extent=extent, aspect=aspect, interpolation="none")

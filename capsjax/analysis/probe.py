@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from capsjax.data.examples import read_all
+from capsjax.data.examples import Examples, digests_of, read_all
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers import DenseCapsules, Links, RoutingRule
 from capsjax.layers.routed import as_capsules
@@ -20,16 +20,19 @@ from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.anatomy import Layer
 from capsjax.models.base import ImageModel
 from capsjax.models.output import Output
+from capsjax.models.pretrained.base import given_frozen_features
 from capsjax.ops.capsules import Capsules, length
 from capsjax.runs.run import Run, in_batches
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
 from capsjax.training.devices import run_once
+from capsjax.training.features import frozen_features
 
 BATCH = 32  # one size, so that each variant of a model is compiled once
 # Below this many parameters, a variant that sees few images gains more from the plain path's quick
 # compilation than it loses in running.
 SMALL = 2_000_000
+MOST_REMEMBERED = 10**9  # bytes of a backbone's features, which any laptop can spare
 
 
 class Split(NamedTuple):
@@ -42,13 +45,12 @@ def load_test_images(run: Run, data: Any = None, split: str | None = None) -> Sp
 
     `data` is as for `capsjax.train`. `split` is "train", "validation" or "test".
     """
-    return described_images(run, data, split)[1]
+    return in_memory(run.labelled(data, split)[1])
 
 
-def described_images(run: Run, data: Any, split: str | None) -> tuple[str, Split]:
-    description, examples = run.labelled(data, split)
+def in_memory(examples: Examples) -> Split:
     arrays = read_all(examples, "Give fewer images.")
-    return description, Split(arrays["images"], arrays["labels"])
+    return Split(arrays["images"], arrays["labels"])
 
 
 def classifier(run: Run) -> Classification:
@@ -62,13 +64,16 @@ def is_multi_label(run: Run) -> bool:
 
 
 def untrained(run: Run) -> Run:
-    """Gives the same model with fresh weights, from the run's seed."""
+    """Gives the same model with fresh weights, from the run's seed. A pretrained backbone stays."""
     fresh = copy.copy(run)
     fresh.variables = run_once(
         lambda: run.model.init(
             jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape)), None, train=False
         )
     )
+    for kind, own in run.variables.items() if run.anatomy.backbone else ():
+        if "backbone" in own:
+            fresh.variables[kind]["backbone"] = own["backbone"]
     fresh.step = 0
     return fresh
 
@@ -129,17 +134,31 @@ def class_layer(run: Run) -> Layer:
 
 
 def variables_of(run: Run, layer: Layer) -> dict[str, Any]:
-    found = dict(run.variables)
-    for name in layer.path:
-        found = {kind: tree[name] for kind, tree in found.items() if name in tree}
-    return found
+    return layer.variables_in(run.variables)
 
 
 def outputs(run: Run, images: Any, **options: Any) -> Iterator[Any]:
     """Gives the `Output` of each batch, as NumPy arrays. `options` are those of `_apply`."""
     size = min(BATCH, run.config.batch_size // run.config.accumulate_steps)
-    apply = partial(_apply, run.model, run.variables, **options)
+
+    def apply(batch: np.ndarray) -> Any:
+        return _apply(run.model, run.variables, batch, _frozen_features(run, batch), **options)
+
     return in_batches(apply, pixels_of(run, images), size)
+
+
+def _frozen_features(run: Run, images: np.ndarray) -> np.ndarray | None:
+    """Remembers a pretrained backbone's features, since many measurements share their images."""
+    if not (backbone := run.anatomy.backbone) or not run.anatomy.frozen_work:
+        return None
+    known, digests = run.known_features, digests_of(images).tolist()
+    if len(known) * next(iter(known.values()), np.zeros(0)).nbytes > MOST_REMEMBERED:
+        known.clear()
+    new = {digest: row for row, digest in enumerate(digests) if digest not in known}
+    if new:
+        pieces = frozen_features(backbone, run.variables, images[list(new.values())])
+        known.update(zip(new, np.concatenate(list(pieces)), strict=True))
+    return np.stack([known[digest] for digest in digests])
 
 
 def internals(run: Run, images: Any) -> Iterator[Any]:
@@ -178,6 +197,7 @@ def _apply(
     model: nn.Module,
     variables: Any,
     images: Array,
+    features: Array | None,
     inside: tuple[str, ...] | None = None,
     num_iterations: int | None = None,
     equal: bool = False,
@@ -209,7 +229,7 @@ def _apply(
         and sum(x.size for x in jax.tree.leaves(variables)) < SMALL
     ):
         model = model.clone(fast=False)
-    with nn.intercept_methods(meddle):
+    with nn.intercept_methods(meddle), given_frozen_features(features):
         output: Any = model.apply(variables, images, None, train=False)
     return Output(output.scores) if changed else output.replace(**seen)
 

@@ -14,6 +14,7 @@ from capsjax.analysis.coupling import entropy
 from capsjax.analysis.drawing import by_name, colour, panels, short, styled
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
+from capsjax.tasks.intervals import wilson
 
 DEAD_BELOW = 0.05  # a child this faint adds next to nothing to any parent
 SIGNIFICANCE = 0.05  # the customary level, for the verdict on routing and the figure's intervals
@@ -118,7 +119,7 @@ def plot_accuracy_by_iterations(result: Iterations) -> Figure:
         axes.plot(result.counts, values, "o", color=colour(0), clip_on=False)
         low, high = values, values
         if result.images:
-            low, high = np.transpose([_interval(share, result.images) for share in values])
+            low, high = np.transpose([wilson(share, result.images) for share in values])
             axes.vlines(result.counts, low, high, color=colour(0), label="95% interval")
         axes.axvline(result.trained_with, color="grey", ls=":", label="as trained")
         axes.set(title=title, xlabel="iterations, with the same weights", xticks=result.counts)
@@ -128,10 +129,6 @@ def plot_accuracy_by_iterations(result: Iterations) -> Figure:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*both[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
-
-
-def _interval(share: float, images: int) -> tuple[float, float]:
-    return stats.binomtest(round(share * images), images).proportion_ci(1 - SIGNIFICANCE, "wilson")
 
 
 @styled

@@ -11,14 +11,13 @@ from PIL import Image
 
 from capsjax.analysis import probe
 from capsjax.analysis.drawing import as_rgb, colour, panels, short, show, styled
+from capsjax.analysis.occlusion import PATCHES, tinted, with_patches_hidden
 from capsjax.layers import DenseCapsules
 from capsjax.ops.capsules import Capsules
 from capsjax.runs.run import Run
 
-PATCHES = 10  # along each side. Each hides a fifth of the side, so they overlap by half.
 MOST_CLASSES = 10  # in a picture
 VIEWS = ("by capsule", "by pixel")
-_FOR, _AGAINST = np.array([255, 140, 0]), np.array([40, 130, 255])
 
 
 class RoutingSteps(NamedTuple):
@@ -54,7 +53,9 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
 
     whole = support(output)[0]
     by_capsule = whole.reshape(len(whole), *output.primary.poses.shape[1:4], -1).sum(3)
-    left = np.concatenate([support(x).sum(2) for x in probe.internals(run, _hidden(pixels[0]))])
+    left = np.concatenate(
+        [support(x).sum(2) for x in probe.internals(run, with_patches_hidden(pixels[0]))]
+    )
     by_pixel = (whole.sum(1) - left).reshape(PATCHES, PATCHES, *scores.shape)
     return RoutingSteps(
         pixels[0], scores, by_capsule.transpose(0, 3, 1, 2), by_pixel.transpose(2, 3, 0, 1)
@@ -68,15 +69,6 @@ def _stopped_early(layer: DenseCapsules, count: int, variables: Any, children: C
     return [stopped.apply(variables, children) for stopped in layers]
 
 
-def _hidden(image: np.ndarray) -> np.ndarray:
-    """Makes copies of the image, each with one patch set to the median colour."""
-    centres = (np.arange(PATCHES)[:, None] + 0.5) / PATCHES
-    down, across = (abs((np.arange(n) + 0.5) / n - centres) < 1 / PATCHES for n in image.shape[:2])
-    masks = down[:, None, :, None, None] & across[None, :, None, :, None]
-    fill = np.median(image, (0, 1)).astype(np.uint8)
-    return np.where(masks, fill, image).reshape(-1, *image.shape)
-
-
 def shown_classes(steps: RoutingSteps) -> np.ndarray:
     return np.sort(np.argsort(-steps.scores[-1], kind="stable")[:MOST_CLASSES])
 
@@ -84,22 +76,15 @@ def shown_classes(steps: RoutingSteps) -> np.ndarray:
 def support_pictures(steps: RoutingSteps) -> np.ndarray:
     """The image tinted orange where it supports a class, and blue where it opposes it:
     uint8 (iterations, views, shown classes, height, width, 3). Each view has one scale."""
-    grey = 0.6 * as_rgb(steps.image).mean(2, keepdims=True)
-    size = grey.shape[1::-1]
-
-    def tinted(values: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
-        x = np.asarray(Image.fromarray(values.astype(np.float32)).resize(size, resampling))
-        weight = 0.8 * np.sqrt(abs(x[..., None]))
-        return grey * (1 - weight) + weight * np.where(x[..., None] > 0, _FOR, _AGAINST)
-
+    picture = as_rgb(steps.image)
     views = []
     for maps, resampling in (
         (steps.by_capsule, Image.Resampling.NEAREST),
         (steps.by_pixel, Image.Resampling.BILINEAR),
     ):
         maps = maps[:, shown_classes(steps)] / max(abs(maps).max(), 1e-12)
-        views.append([[tinted(x, resampling) for x in iteration] for iteration in maps])
-    return np.array(views).astype(np.uint8).swapaxes(0, 1)
+        views.append([[tinted(picture, x, resampling) for x in iteration] for iteration in maps])
+    return np.array(views).swapaxes(0, 1)
 
 
 @styled

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import capsjax
 from capsjax.cli.predict import hint_at_inversion
-from capsjax.cli.tables import print_table
+from capsjax.errors import CapsjaxError
+from capsjax.files import replace_text
+from capsjax.tables import csv_text, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,21 +18,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--split", choices=["train", "validation", "test"], help="default: test")
     parser.add_argument("--format", choices=["table", "json"], default="table")
+    parser.add_argument(
+        "--predictions", metavar="FILE", type=Path, help="also write each image's result, as CSV"
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file if it exists")
     parser.add_argument("--invert", action="store_true", help="swap dark and light first")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    file = arguments.predictions
+    if file and file.exists() and not arguments.force:
+        raise CapsjaxError(f"{file} exists. Choose another name, or pass --force.")
+
     from capsjax.data.examples import pieces_of
 
     trained = capsjax.load(arguments.run)
     description, examples = trained.labelled(arguments.data, arguments.split)
     images = (piece["images"] for piece in pieces_of(examples))
     hint_at_inversion(images, trained.record.brightness, arguments.invert)
-    figures = trained.assess(examples, invert=arguments.invert)
+    task, scores = trained.task, trained.scores_of(examples, invert=arguments.invert)
+    figures = task.assess(scores, examples.labels, examples.identity.groups)
+    if file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        statistics = task.statistics_on_host(scores, examples.labels)
+        replace_text(file, csv_text(task.outcome_table(statistics, examples.identity)))
     if arguments.format == "json":
         print(json.dumps({"data": description, "step": trained.step, **figures}, indent=2))
         return
     print(f"Step {trained.step} on {figures['examples']:,} images: {description}")
-    for caption, table in trained.task.assessment_tables(figures):
+    if "groups" in figures:
+        print(f"The intervals resample their {figures['groups']:,} groups.")
+    for caption, table in task.assessment_tables(figures):
         print(f"\n{caption}" if caption else "")
         print_table(table)

@@ -1,19 +1,36 @@
-"""Writes a run's model as StableHLO, which runs without capsjax."""
+"""Writes a run's model as LiteRT, which runs without JAX, or as StableHLO."""
 
 import argparse
+import os
 from pathlib import Path
-from typing import Any
 
 import capsjax
 from capsjax.errors import CapsjaxError
 from capsjax.files import replacing
 
-PLATFORMS = ("cpu", "cuda", "tpu")
+LITERT = (".tflite", ".litert")
+# Each of these suffixes promises a format that is not written here. Any other gets StableHLO.
+OTHER_FORMATS = {
+    *(".onnx", ".ort", ".pt", ".pth", ".pt2", ".pte", ".torchscript", ".pb", ".h5", ".hdf5"),
+    *(
+        ".keras",
+        ".savedmodel",
+        ".tf",
+        ".lite",
+        ".mlmodel",
+        ".mlpackage",
+        ".engine",
+        ".trt",
+        ".plan",
+    ),
+    *(".gguf", ".safetensors", ".ckpt", ".msgpack", ".npz", ".npy", ".pkl", ".pickle", ".joblib"),
+    *(".json", ".xml", ".zip", ".mlir"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
-    parser.add_argument("file", metavar="FILE", type=Path, help="the file to write")
+    parser.add_argument("file", metavar="FILE", type=Path, help="NAME.tflite or NAME.stablehlo")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
 
 
@@ -22,28 +39,38 @@ def run(arguments: argparse.Namespace) -> None:
     if file.exists() and not arguments.force:
         raise CapsjaxError(f"{file} exists. Choose another name, or pass --force.")
 
+    if file.suffix.lower() in OTHER_FORMATS:
+        raise CapsjaxError(
+            f"capsjax writes no {file.suffix} files. Name it {file.stem}.tflite, which runs "
+            f"without JAX, or {file.stem}.stablehlo."
+        )
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # it logs its search for a GPU as errors
+
     import jax
 
-    from capsjax.ops.precision import products_at
+    from capsjax.runs.exporting import as_litert, as_stablehlo
 
-    trained = capsjax.load(arguments.run)
-    names = trained.class_names
-
-    def scores(images: jax.Array) -> jax.Array:
-        with products_at(trained.config.precision):
-            output: Any = trained.model.apply(trained.variables, images, None, train=False)
-        return output.scores
-
-    shape = (*jax.export.symbolic_shape("batch"), *trained.image_shape)
-    exporter = jax.export.export(jax.jit(scores), platforms=PLATFORMS)
-    content = exporter(jax.ShapeDtypeStruct(shape, "float32")).serialize()
+    trained, litert = capsjax.load(arguments.run), file.suffix.lower() in LITERT
+    names, batch = trained.class_names, 1 if litert else "batch"
+    content = (as_litert if litert else as_stablehlo)(trained)
     file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as stream:
         stream.write(content)
     print(
         f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
-        f"Input    float32 ({', '.join(map(str, shape))}), in [0, 1]\n"
-        f"Output   scores (batch, {len(names)}) for: {', '.join(names)}\n"
-        f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read())).call(images)"
-        f"\nNeeds    jax {jax.__version__}, or up to 6 months newer or 3 weeks older"
+        f"Input    float32 ({batch}, {', '.join(map(str, trained.image_shape))}), in [0, 1]\n"
+        f"Output   scores ({batch}, {len(names)}) for: {', '.join(names)}"
     )
+    if litert:
+        print(
+            f"Run it   ai_edge_litert.interpreter.Interpreter({str(file)!r})"
+            ".get_signature_runner()(images=image)\n"
+            f"Classes  and preprocessing: zipfile.ZipFile({str(file)!r}).read('capsjax.json')\n"
+            "Needs    pip install ai-edge-litert"
+        )
+    else:
+        print(
+            f"Run it   jax.export.deserialize(bytearray(open({str(file)!r}, 'rb').read()))"
+            ".call(images)\n"
+            f"Needs    jax {jax.__version__}, or up to 6 months newer or 3 weeks older"
+        )

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import capsjax
-from capsjax.cli.tables import csv_text, print_table
 from capsjax.errors import warn
+from capsjax.tables import csv_text, print_table
 
 UNLIKE = 0.25  # how far outside the training images' brightness an image must lie for a hint
 

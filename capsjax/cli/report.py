@@ -30,15 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--examples",
         metavar="N",
         type=int,
-        default=500,
-        help="images for the measurements that take many passes (default: 500)",
+        help="images for the slow measurements (default: 500, or 16 under a pretrained backbone)",
     )
     add("--output", metavar="FILE", type=Path, help="default: RUN/report.html")
     add("--figures", metavar="FOLDER", type=Path, help="also save each figure there, as PNG")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.examples < 1:
+    if arguments.examples is not None and arguments.examples < 1:
         raise CapsjaxError(f"--examples is {arguments.examples}. It must be 1 or more.")
     file = arguments.output or arguments.run.expanduser() / "report.html"
     if file.suffix not in (".html", ".htm") or file.is_dir():

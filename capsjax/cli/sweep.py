@@ -1,4 +1,4 @@
-"""Trains variants of a config over several seeds, and ranks them on validation."""
+"""Trains variants of a config over several seeds or folds, and ranks them on validation."""
 
 import argparse
 import itertools
@@ -6,16 +6,19 @@ import shlex
 from pathlib import Path
 
 from capsjax.cli.process import keep_freed_memory
-from capsjax.cli.tables import csv_text, markdown_text
 from capsjax.cli.train import default_workdir
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, listing
 from capsjax.files import replace_text
+from capsjax.tables import csv_text, markdown_text
 
 Settings = dict[str, str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "--config.KEY=VALUE applies to every run. Inside VALUES, write a list as 32x64."
+    parser.epilog = (
+        "--config.KEY=VALUE applies to every run. Inside VALUES, write a list as 32x64. "
+        "The KEY config swaps the whole config, as in --vary config=photos,custom."
+    )
     parser.add_argument("--config", required=True, help="as for train")
     parser.add_argument("--workdir", type=Path, help="default: runs/NAME[-VARIANT][-DATA]-sweep")
     parser.add_argument(
@@ -39,26 +42,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUES",
         help="each variant tries these on its first seed, and keeps the best on validation",
     )
-    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many; default: 3")
+    parser.add_argument("--seeds", type=int, metavar="N", help="default: 3, or with folds, 1")
+    parser.add_argument(
+        "--folds",
+        type=int,
+        metavar="K",
+        help="cross-validate, and pair each variant with the first",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.seeds < 1:
-        raise CapsjaxError(f"--seeds is {arguments.seeds}. It must be 1 or more.")
+    seeds, folds = arguments.seeds, arguments.folds
+    for name, value, least in (("seeds", seeds, 1), ("folds", folds, 2)):
+        if value is not None and value < least:
+            raise CapsjaxError(f"--{name} is {value}. It must be {least} or more.")
     variants = _grid(arguments.vary) if arguments.vary or not arguments.variant else []
     variants += [dict(map(_pair, shlex.split(text))) for text in arguments.variant]
     keep_freed_memory()
 
-    from capsjax.training.sweep import Sweep, figures_table, readable_table
+    from capsjax.training import sweep_results as results
+    from capsjax.training.sweep import Sweep
 
     default = f"{default_workdir(arguments.config, arguments.overrides)}-sweep"
     folder = Path(arguments.workdir or default).expanduser()
-    sweep = Sweep(arguments.config, arguments.overrides, folder, arguments.seeds)
+    sweep = Sweep(
+        arguments.config, arguments.overrides, folder, seeds or (1 if folds else 3), folds
+    )
     rows = sweep.run(variants, _grid(arguments.tune))
-    table = markdown_text(readable_table(rows, sweep.metric))
-    print(f"\n{table}")
-    _write_results(folder, {".md": table, ".csv": csv_text(figures_table(rows, sweep.metric))})
-    if not any(row.summaries for row in rows):
+    page = markdown_text(results.readable_table(rows, sweep.metrics[0]))
+    texts = {".csv": csv_text(results.figures_table(rows, sweep.metrics))}
+    if folds:
+        page += (
+            f"\nOver {folds} folds:\n\n{markdown_text(results.folds_table(rows, sweep.metrics))}"
+        )
+        texts[".predictions.csv"] = csv_text(results.predictions_table(rows))
+    print(f"\n{page}")
+    _write_results(folder, {".md": page, **texts})
+    if not any(row.seeds for row in rows):
         raise CapsjaxError("Every variant diverged. Lower the learning rate.")
 
 
@@ -68,12 +88,12 @@ def _write_results(folder: Path, texts: dict[str, str]) -> None:
     if any(file.exists() and file.read_bytes() != text.encode() for file, text in files.items()):
         names = (f"results-{number}" for number in itertools.count(1))
         name = next(name for name in names if not any(folder.glob(f"{name}.*")))
-        for file in filter(Path.exists, files):
-            file.rename(file.with_stem(name))
+        for file in list(folder.glob("results.*")):
+            file.rename(file.with_name(name + file.name.removeprefix("results")))
         print(f"The earlier tables are now {name}.md and {name}.csv.")
     for file, text in files.items():
         replace_text(file, text)
-    print(f"Wrote results.md and results.csv in {folder}.")
+    print(f"Wrote {listing(file.name for file in files)} in {folder}.")
 
 
 def _grid(axes: list[str]) -> list[Settings]:

@@ -71,6 +71,7 @@ SIZE = Check(
     lambda x: COUNT.accepts(x) or (COUNTS.accepts(x) and len(x) == 2),
     "a side such as 64, or height and width such as 48x64",
 )
+BLOCKS = Check(object, lambda x: x == "all" or whole(0).accepts(x), "a number of blocks, or all")
 POSITIVE = number(lambda x: x > 0, "a number above 0")
 AMOUNT = number(lambda x: x >= 0, "a number, 0 or more")
 FRACTION = number(lambda x: 0 <= x < 1, "a number from 0 to below 1")

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict, config_dict
 
 from capsjax.config.checks import (
     AMOUNT,
+    BLOCKS,
     COUNT,
     COUNTS,
     FRACTION,
@@ -57,6 +58,13 @@ _SPREAD = _when("model.loss", "spread")
 _NAMED: Condition = lambda config: config.data.path is None, "when data.path is set"
 _PATH: Condition = lambda config: config.data.path is not None, "unless data.path is set"
 _SCENE: Condition = lambda config: config.scene.name is not None, "unless scene.name is set"
+_FOLDS: Condition = lambda config: config.data.folds is not None, "unless data.folds is set"
+_NO_FOLDS: Condition = lambda config: config.data.folds is None, "when data.folds is set"
+_TUNED: Condition = lambda config: bool(config.model.fine_tune), "unless model.fine_tune is set"
+_WATCHED: Condition = (
+    lambda config: config.keep_best or config.patience is not None,
+    "unless keep_best or patience is set",
+)
 _DECODER: Condition = (
     lambda config: config.loss.reconstruction_weight != 0,
     "when loss.reconstruction_weight is 0",
@@ -74,6 +82,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "learning_rate": Key(1e-3, POSITIVE, "at its peak"),
         "optimiser.name": Key("adam", one_of("adam", "muon"), "or `muon`, which makes each convolution's update nearly orthogonal, at the size of Adam's, and leaves the other weights to Adam"),
         "optimiser.weight_decay": Key(0.0, AMOUNT, "of the convolutions' kernels, as in AdamW"),
+        "optimiser.backbone_rate": Key(0.02, SHARE, "the share of the learning rate at which a pretrained backbone is fine-tuned", _TUNED),
         "schedule.name": Key("cosine", one_of("cosine", "exponential", "constant"), "or `exponential`, or `constant`"),
         "schedule.warmup_fraction": Key(0.05, FRACTION, "of the run, for `cosine`", _COSINE),
         "schedule.decay_rate": Key(0.96, POSITIVE, "the factor of `exponential`", _EXPONENTIAL),
@@ -81,6 +90,9 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "schedule.minimum": Key(1e-6, AMOUNT, "the least rate of `exponential`", _EXPONENTIAL),
         "precision": _free(None, one_of("default", "high", "highest"), "of [float32 products](devices.md#precision): `default`, `high` or `highest`; unset, JAX's own setting"),
         "init_from": Key(None, TEXT, "a run whose weights to start from"),
+        "keep_best": Key(False, SWITCH, "tests and loads the weights of the [best validation](runs.md#keeping-the-best-and-stopping-early), and not the last"),
+        "patience": Key(None, COUNT, "stops after this many validations in a row that are not the best"),
+        "best_by": Key(None, TEXT, "what those two go by: `loss`, or a figure such as `auc`; unset, accuracy", _WATCHED),
         "log_every_steps": _free(10, COUNT, "between lines of metrics"),
         "eval_every_steps": _free(None, COUNT, "unset, about once an epoch, and more often in a short run"),
         "checkpoint_every_steps": _free(None, COUNT, "unset, every 45 seconds"),
@@ -94,11 +106,14 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "data.group_column": Key(None, TEXT, "of a CSV, with what must stay in one split, such as a patient", _PATH),
         "data.image_size": Key(None, SIZE, "a side, or height and width; unset, from the training images"),
         "data.channels": Key(None, COUNT, "unset, from the training images"),
-        "data.test_fraction": Key(0.15, FRACTION, "to hold out, if the data has no test split"),
+        "data.test_fraction": Key(0.15, FRACTION, "to hold out, if the data has no test split", _NO_FOLDS),
         "data.validation_fraction": Key(0.1, FRACTION, "of the rest, if it has no validation split"),
+        "data.folds": Key(None, whole(2), "cuts the training images into this many [folds](routing.md#cross-validation), and tests on one"),
+        "data.fold": Key(0, whole(0), "which one, counted from 0", _FOLDS),
         "data.train_fraction": Key(1.0, SHARE, "trains on this share of each class, and at least one image"),
         "data.split_seed": Key(0, whole(0), "of both cuts and of that share; `seed` does not move them"),
         "data.balanced": Key(None, SWITCH, "draws classes evenly; unset, if one class has over 3 times the images of another"),
+        "data.positive_class": Key(None, TEXT, "of two classes, the one that sensitivity and F1 are of; unset, the second"),
         "data.stereo": Key(False, SWITCH, "adds smallNORB's second image as a channel", _NAMED),
         "augment.shift": Key(2, whole(0), "the most pixels each way"),
         "augment.rotate": Key(0.0, AMOUNT, "the most degrees each way"),
@@ -127,7 +142,11 @@ SECTIONS: dict[str, dict[str, Key]] = {
     "Model": {
         "model.name": Key("capsnet", TEXT, "one of the [networks](routing.md#networks), or [your own](extending.md#a-network)"),
         "model.routing": Key("dynamic", TEXT, "one of the [rules](routing.md), or [your own](extending.md#a-rule)"),
-        "model.backbone": Key(None, TEXT, "[your own](extending.md#a-backbone), in place of Conv1"),
+        "model.backbone": Key(None, TEXT, "in place of the network's convolutions, a [pretrained one](photos.md#backbones): `resnet18`, `resnet50` or `dinov2_small`; or for `capsnet`, [your own](extending.md#a-backbone)"),
+        "model.backbone_weights": _free(None, TEXT, "a pretrained backbone's `model.safetensors`; unset, it is downloaded"),
+        "model.fine_tune": Key(0, BLOCKS, "how many of its last blocks learn, or `all`"),
+        "model.feature_grid": Key(None, COUNT, "averages a backbone's map down to at most this many rows and columns"),
+        "model.feature_dropout": Key(0.0, FRACTION, "the share of that map's channels that each step drops"),
         "model.num_iterations": Key(3, COUNT, "for the rules that iterate"),
         "model.leaky": Key(False, SWITCH, "as in `capsjax.routing`"),
         "model.stop_gradient": Key(False, SWITCH, "as in `capsjax.routing`"),
@@ -140,6 +159,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "model.primary_dim": Key(8, COUNT, "numbers in a primary capsule"),
         "model.primary_kernel": Key(9, COUNT, "of PrimaryCaps"),
         "model.primary_stride": Key(2, COUNT, "of PrimaryCaps"),
+        "model.normalise_primary": Key(False, SWITCH, "keeps PrimaryCaps from [saturating](data.md#if-a-run-collapses)"),
         "model.capsule_types": Key((16, 16), COUNTS, "of each convolutional capsule layer of `matrix`"),
         "model.cnn_channels": Key((32, 64), COUNTS, "of the convolutions of `cnn`"),
         "model.cnn_widths": Key((128,), COUNTS, "of the hidden layers of `cnn`"),

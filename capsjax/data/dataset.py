@@ -20,6 +20,7 @@ class Dataset:
       uneven: whether those differ so much in number that they should be drawn evenly.
       held_out: the ids of each split that had to be cut from the training part.
       examples: how many the source has, whether they are used or not.
+      shrunk_from: the pictures' usual size, if they were too large to keep it.
       scene: what makes the model's inputs out of `train`.
       other_tests: further versions of the test images, by name.
     """
@@ -33,6 +34,7 @@ class Dataset:
     uneven: bool
     held_out: dict[str, list]
     examples: int
+    shrunk_from: tuple[int, int] | None = None
     scene: Scene | None = None
     other_tests: dict[str, Examples] = field(default_factory=dict)
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +26,26 @@ class Field(NamedTuple):
     moves: bool = False
 
 
+class Identity(NamedTuple):
+    """Holds each example's path or row in its source, and its group if the source has groups."""
+
+    ids: np.ndarray
+    groups: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Identity":
+        return Identity(self.ids[rows], None if self.groups is None else self.groups[rows])
+
+
+class ByDigest(NamedTuple):
+    """Holds an array for each of some images, which it knows by their sorted digests."""
+
+    digests: np.ndarray
+    values: np.ndarray
+
+    def of(self, digests: np.ndarray) -> np.ndarray:
+        return np.asarray(self.values[np.searchsorted(self.digests, digests)])
+
+
 class Examples(Protocol):
     """They may lie in memory, be mapped from a file, or be a scene that wraps other examples."""
 
@@ -36,6 +56,10 @@ class Examples(Protocol):
     @property
     def labels(self) -> np.ndarray:
         """These are all the labels, which can be had without reading an image."""
+
+    @property
+    def identity(self) -> Identity:
+        """This says where each example is from."""
 
     def take(self, rows: np.ndarray) -> Arrays:
         """Reads each field of these examples, and of no others."""
@@ -49,30 +73,38 @@ class Stored:
     """Some rows of an array of images, which may be a memory map.
 
     Attributes:
-      labels, digests: one for each of `rows`.
+      labels, digests, identity: one for each of `rows`.
+      features: what a frozen backbone makes of each image, once that has been computed.
     """
 
     images: np.ndarray
     rows: np.ndarray
     labels: np.ndarray
     digests: np.ndarray
+    identity: Identity
+    features: ByDigest | None = None
 
     @classmethod
-    def of(cls, images: np.ndarray, labels: np.ndarray) -> "Stored":
-        return cls(images, np.arange(len(images)), labels, digests_of(images))
+    def of(
+        cls, images: np.ndarray, labels: np.ndarray, identity: Identity | None = None
+    ) -> "Stored":
+        rows = np.arange(len(images))
+        return cls(images, rows, labels, digests_of(images), identity or Identity(rows))
 
     @property
     def fields(self) -> dict[str, Field]:
-        return {
-            "images": Field(self.images.shape[1:], self.images.dtype, moves=True),
-            "labels": Field(self.labels.shape[1:], self.labels.dtype),
-        }
+        empty = self.take(np.zeros(0, int)).items()
+        return {name: Field(x.shape[1:], x.dtype, name == "images") for name, x in empty}
 
     def take(self, rows: np.ndarray) -> Arrays:
-        return {"images": np.asarray(self.images[self.rows[rows]]), "labels": self.labels[rows]}
+        arrays = {"images": np.asarray(self.images[self.rows[rows]]), "labels": self.labels[rows]}
+        return arrays | (
+            {"features": self.features.of(self.digests[rows])} if self.features else {}
+        )
 
     def subset(self, rows: np.ndarray) -> "Stored":
-        return Stored(self.images, self.rows[rows], self.labels[rows], self.digests[rows])
+        each = {name: getattr(self, name)[rows] for name in ("rows", "labels", "digests")}
+        return replace(self, identity=self.identity.take(rows), **each)
 
     def fingerprint(self) -> str:
         parts = repr(self.images.shape[1:]).encode(), self.digests.tobytes(), self.labels.tobytes()
@@ -95,8 +127,12 @@ def pieces_of(examples: Examples) -> Iterator[Arrays]:
     return map(examples.take, in_pieces(len(examples.labels), examples.fields["images"].shape))
 
 
+def bytes_in(examples: Examples) -> int:
+    each = sum(math.prod(x.shape) * x.dtype.itemsize for x in examples.fields.values())
+    return len(examples.labels) * each
+
+
 def read_all(examples: Examples, remedy: str = "Use fewer images.") -> Arrays:
     count = len(examples.labels)
-    each = sum(math.prod(x.shape) * x.dtype.itemsize for x in examples.fields.values())
-    require_memory(count * each, f"{count:,} images", remedy)
+    require_memory(bytes_in(examples), f"{count:,} images", remedy)
     return examples.take(np.arange(count))

@@ -69,6 +69,13 @@ def _suitable_size(height: float, width: float) -> tuple[int, int]:
     return round(height * scale), round(width * scale)
 
 
+def large_size(pictures: Pictures) -> tuple[int, int] | None:
+    """Gives the median size of a few of the pictures, if that is too large to keep by default."""
+    sample = Chosen(pictures, np.arange(0, len(pictures), 1 + len(pictures) // _CHUNK))
+    height, width = np.median([header[:2] for header in _headers(sample)], axis=0)
+    return (int(height), int(width)) if height * width > KEPT_AREA else None
+
+
 def sizes_of(pictures: Pictures) -> set[tuple[int, int]]:
     return {header[:2] for header in _headers(pictures)}
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from capsjax.data.examples import Arrays, Examples, Field, Stored, pieces_of
+from capsjax.data.examples import Arrays, Examples, Field, Identity, Stored, pieces_of
 from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 
@@ -89,6 +89,7 @@ class Drawn:
     scene: Scene
     labels: np.ndarray
     compose: Callable[[np.ndarray], Arrays]
+    identity: Identity
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -130,7 +131,8 @@ class Overlap(Scene):
             images = first + np.minimum(second, white - first)
             return {"images": images, "objects": np.stack([first, second], 1)}
 
-        return Drawn(self, (labels[pairs][..., None] == np.arange(self.classes)).any(0), compose)
+        present = (labels[pairs][..., None] == np.arange(self.classes)).any(0)
+        return Drawn(self, present, compose, Identity(np.arange(len(rows))))
 
     @cached_property
     def _has_one_class(self) -> bool:
@@ -163,7 +165,7 @@ class Affine(Scene):
             _paste(canvases, images, corners[chosen] - boxes[chosen, ::2] + margin)
             return {"images": canvases[:, margin : margin + self.side, margin : margin + self.side]}
 
-        return Drawn(self, self.source.labels[rows], compose)
+        return Drawn(self, self.source.labels[rows], compose, self.source.identity.take(rows))
 
     def test(self, rng: Rng) -> Examples:
         """Whether a distortion fits depends on the image, so these scenes are made at once."""
@@ -174,7 +176,7 @@ class Affine(Scene):
         for canvas, image in zip(canvases, images, strict=True):
             ink = self._distorted(_ink(image), rng)
             _paste(canvas[None], ink[None], rng.integers(self.side - np.array([ink.shape[:2]]) + 1))
-        return Stored.of(canvases, self.source.labels)
+        return Stored.of(canvases, self.source.labels, self.source.identity)
 
     def other_tests(self, rng: Rng) -> dict[str, Examples]:
         return {"undistorted": self.validation(rng)}
@@ -229,7 +231,7 @@ class Crop(Scene):
             windows = _windows(self._images(rows[chosen]), self.side, self.side)
             return {"images": windows[np.arange(len(chosen)), *corners[chosen].T]}
 
-        return Drawn(self, self.source.labels[rows], compose)
+        return Drawn(self, self.source.labels[rows], compose, self.source.identity.take(rows))
 
 
 SCENES: dict[str, type[Scene]] = {"overlap": Overlap, "affine": Affine, "crop": Crop}

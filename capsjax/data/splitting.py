@@ -28,6 +28,28 @@ def hold_out(
     return held[group_of]
 
 
+def folds_of(
+    strata: np.ndarray, groups: np.ndarray | None, count: int, seed: tuple[int, ...]
+) -> np.ndarray:
+    """Gives each example a fold, so that folds are alike in their strata and no group is divided.
+
+    The largest groups are placed first, each in the fold that most lacks its strata. This is what
+    scikit-learn's StratifiedGroupKFold does, but a run needs the same folds in every version.
+    """
+    names = np.arange(len(strata)) if groups is None else groups
+    _, group_of, sizes = np.unique(names, return_inverse=True, return_counts=True)
+    _, kinds, totals = np.unique(strata, return_inverse=True, return_counts=True)
+    members = np.split(kinds[np.argsort(group_of, kind="stable")], np.cumsum(sizes)[:-1])
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    held, folds = np.zeros((count, len(totals)), int), np.zeros(len(sizes), int)
+    for group in order[np.argsort(-sizes[order], kind="stable")]:
+        own = np.bincount(members[group], minlength=len(totals))
+        crowding = (held * own / totals**2).sum(1)
+        folds[group] = np.lexsort((held.sum(1), crowding))[0]
+        held[folds[group]] += own
+    return folds[group_of]
+
+
 def with_copies(groups: np.ndarray | None, digests: np.ndarray) -> np.ndarray:
     """Gives new groups, in which copies of an image are together and no old group is divided."""
     from scipy import sparse  # late, since few data sets need it and it is slow to load

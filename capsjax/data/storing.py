@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.data import cache
-from capsjax.data.examples import Stored, digests_of, in_pieces
+from capsjax.data.examples import Identity, Stored, digests_of, in_pieces
 from capsjax.data.preprocess import Preprocessing, is_prepared, prepare, prepared_pieces
 from capsjax.data.source import Part
 
@@ -28,9 +28,10 @@ def store(
     ready: np.ndarray | None = None,
 ) -> Stored:
     """Gives a part as examples. `ready` holds its prepared images, if they are at hand."""
+    identity = Identity(part.ids, part.groups)
     if not on_disk:
         images = prepare(part.pictures, to) if ready is None else np.ascontiguousarray(ready)
-        return Stored.of(images, labels)
+        return Stored.of(images, labels, identity)
     origin, version = part.origin or _origin_of(part)
     origin, version = f"{origin} at {to.shape}", f"{version} {to} {METHOD}"
     images, runs = np.empty(0), list(in_pieces(len(part), to.shape))
@@ -43,7 +44,7 @@ def store(
         images = cache.cached_array(origin, version, (len(part), *to.shape), "u1", pieces)
     pieces = (digests_of(images[rows]) for rows in runs)
     digests = cache.cached_array(f"digests of {origin}", version, (len(part),), "<u8", pieces)
-    return Stored(images, np.arange(len(part)), labels, np.array(digests))
+    return Stored(images, np.arange(len(part)), labels, np.array(digests), identity)
 
 
 def file_origin(path: Path) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from capsjax.layers.convolution import Convolution, Deferred
-from capsjax.ops.capsules import Capsules, length, squash
+from capsjax.ops.capsules import Capsules, length, squash, widen
 
 
 class PrimaryCapsules(nn.Module):
@@ -20,6 +20,10 @@ class PrimaryCapsules(nn.Module):
       dim: numbers in a capsule.
       kernel_size, stride, padding: of the convolution; padding is "VALID" or "SAME".
       scale: multiplies the convolution before its bias.
+      normalise: standardises each channel over the batch, and scales it so that a capsule has a
+        length of about 1 before the squash and ½ after. Otherwise, training can drive every length
+        to 1 and every image to the same capsules. This is BatchNorm with nothing to learn: call it
+        with `train=True` and a mutable "batch_stats" in training.
       fast: True for the fast path, False for the plain one, None for fast on a CPU only.
     """
 
@@ -34,9 +38,10 @@ class PrimaryCapsules(nn.Module):
     param_dtype: Dtype = jnp.float32
     kernel_init: Initializer = nn.initializers.lecun_normal()
     bias_init: Initializer = nn.initializers.zeros
+    normalise: bool = False
 
     @nn.compact
-    def __call__(self, features: Array | Deferred) -> Capsules:
+    def __call__(self, features: Array | Deferred, *, train: bool = False) -> Capsules:
         convolution = Convolution(
             features=self.num_types * self.dim,
             kernel_size=self.kernel_size,
@@ -51,5 +56,10 @@ class PrimaryCapsules(nn.Module):
         )
         nn.share_scope(self, convolution)
         s = convolution(features)
+        if self.normalise:  # the momentum lets a short run's averages keep up with its weights
+            norm = nn.BatchNorm(
+                not train, momentum=0.9, use_bias=False, use_scale=False, name="norm"
+            )
+            s = norm(widen(s)) * self.dim**-0.5
         poses = squash(s.reshape(*s.shape[:-1], self.num_types, self.dim))
         return Capsules(poses, length(poses))

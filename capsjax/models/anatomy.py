@@ -15,6 +15,7 @@ from capsjax.layers import Decoder, DenseCapsules, RoutingRule
 from capsjax.layers.convolution import Deferred
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.output import Output
+from capsjax.models.pretrained.base import Pretrained
 from capsjax.registry import Registry
 
 # What each of these costs in training, measured on a CPU in multiply-adds of a convolution.
@@ -29,6 +30,13 @@ class Layer(NamedTuple):
     module: Any
     path: tuple[str, ...]
 
+    def variables_in(self, network: Any) -> dict[str, Any]:
+        """Picks this layer's variables out of the network's."""
+        found = dict(network)
+        for name in self.path:
+            found = {kind: tree[name] for kind, tree in found.items() if name in tree}
+        return found
+
 
 @dataclass
 class Anatomy:
@@ -37,6 +45,8 @@ class Anatomy:
     Attributes:
       rule: that of the last routed layer.
       classes: the last `DenseCapsules`, if it has one capsule for each class.
+      backbone: a pretrained one.
+      frozen_work: the multiply-adds of its frozen part for one image, which `work` leaves out.
       work: a rough cost of training on one image, which depends on nothing but the layers' sizes.
     """
 
@@ -45,6 +55,8 @@ class Anatomy:
     rule: RoutingRule | None = None
     classes: Layer | None = None
     decoder: Layer | None = None
+    backbone: Layer | None = None
+    frozen_work: int = 0
     work: int = 0
 
     @property
@@ -86,6 +98,11 @@ def _dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int, _
                 found.classes = Layer(module.unbind()[0], module.path)
             elif isinstance(module, Decoder):
                 found.decoder = Layer(module.unbind()[0], module.path)
+            elif isinstance(module, Pretrained):
+                found.backbone = Layer(module.unbind()[0], module.path)
+                whole = module.pixel_work * math.prod(args[0].shape[1:3])
+                found.frozen_work = whole * module.frozen_stages // (module.num_blocks + 2)
+                found.work += whole - found.frozen_work
         return result
 
     def trace() -> Any:

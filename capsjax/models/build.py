@@ -15,9 +15,15 @@ from ml_collections import ConfigDict
 from capsjax.errors import CapsjaxError, listing, setting
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models import NETWORKS
+from capsjax.models.backbones import BACKBONES, is_pretrained
 from capsjax.models.base import RULE_SHORTHAND, CapsuleModel, OrdinaryModel
-from capsjax.models.capsnet import BACKBONES
 from capsjax.registry import options_of
+
+# The keys of `config.model` that are no field of any network.
+NOT_FIELDS = {"name", "loss", "options", "routing_options", "backbone_weights"}
+# A backbone takes the place of the layers that these keys describe.
+REPLACED = ("conv_channels", "conv_kernel", "conv_stride")
+REPLACED_BLOCKS = ("block_channels", "block_kernels", "block_strides")
 
 
 def build_model(config: ConfigDict, num_classes: int) -> nn.Module:
@@ -70,7 +76,7 @@ def owned_options(config: ConfigDict, group: str) -> dict[str, Any]:
 def idle_model_keys(config: ConfigDict) -> dict[str, str]:
     """Gives each config key that the chosen network does not read, and the reason."""
     model, read = config.model, flat_options(config)
-    unread = model.keys() - read.keys() - {"name", "loss", "options", "routing_options"}
+    unread = model.keys() - read.keys() - NOT_FIELDS
     reason = f"on model {model.name}"
     if model.name not in NETWORKS.built_in:
         reason += ", whose fields are under model.options"
@@ -84,11 +90,32 @@ def idle_model_keys(config: ConfigDict) -> dict[str, str]:
                 idle[f"model.{key}"] = f"on {name} routing"
             elif field in model.routing_options:
                 idle[f"model.{key}"] = f"when model.routing_options.{field} is set"
-    if read.get("backbone"):
-        BACKBONES.find(model.backbone)
-        for key in ("conv_channels", "conv_kernel", "conv_stride"):
-            idle[f"model.{key}"] = "when model.backbone is set"
-    return idle
+    return _idle_backbone_keys(config) | idle
+
+
+def pretrained_backbone(config: ConfigDict) -> str | None:
+    """Names the pretrained backbone that the config's network uses, if it uses one."""
+    name = _backbone_name(config)
+    return name if name in BACKBONES.added and is_pretrained(name) else None
+
+
+def _backbone_name(config: ConfigDict) -> str | None:
+    read = flat_options(config)
+    return config.model.options.get("backbone", read["backbone"]) if "backbone" in read else None
+
+
+def _idle_backbone_keys(config: ConfigDict) -> dict[str, str]:
+    idle, name = {}, _backbone_name(config)
+    if not pretrained_backbone(config):
+        idle = dict.fromkeys(("fine_tune", "backbone_weights"), "without a pretrained backbone")
+        if name and config.model.name != "capsnet":  # whose runs have always ignored a user's own
+            idle["backbone"] = f"on model {config.model.name}, which takes pretrained ones only"
+    if name and "backbone" not in idle:
+        BACKBONES.find(name)
+        idle |= dict.fromkeys(REPLACED + REPLACED_BLOCKS, "when model.backbone is set")
+    else:
+        idle |= dict.fromkeys(("feature_grid", "feature_dropout"), "without a backbone")
+    return {f"model.{key}": reason for key, reason in idle.items()}
 
 
 def _checked(config: ConfigDict, group: str) -> dict[str, Any]:

@@ -1,51 +1,41 @@
 """The network of "Dynamic Routing Between Capsules" (Sabour, Frosst and Hinton 2017)."""
 
-import inspect
+from dataclasses import field
 from typing import Any
 
 import flax.linen as nn
 from jax import Array
 
-from capsjax.errors import CapsjaxError
 from capsjax.layers import PrimaryCapsules
 from capsjax.layers.convolution import Convolution, Deferred
+from capsjax.models.backbones import Backbone, TakesBackbone
 from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
-from capsjax.registry import Registry
-
-BACKBONES = Registry("backbone", nn.Module)
 
 
-def register_backbone(name: str, backbone: type[nn.Module]) -> None:
-    """Lets `model.backbone` refer to a Flax module as `name`.
-
-    It is built with no arguments, and maps images to a feature map (batch, height, width,
-    channels). If its `__call__` has an argument `train`, it is told whether it is training.
-    """
-    BACKBONES.add(name, backbone)
-
-
-class CapsNet(CapsuleModel):
+class CapsNet(TakesBackbone, CapsuleModel):
     """Conv1, PrimaryCaps, class capsules and a decoder. The defaults are the paper's.
 
-    `CapsuleModel` and `ImageModel` describe the other arguments.
+    `TakesBackbone`, `CapsuleModel` and `ImageModel` describe the other arguments.
 
     Attributes:
       conv_channels, conv_kernel, conv_stride: of Conv1.
-      backbone: in place of Conv1, a Flax module's class, or its name from `register_backbone`.
+      backbone: in place of Conv1, a pretrained or registered one's name, or a Flax module's class.
       primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps.
+      normalise_primary: keeps PrimaryCaps from saturating, as `PrimaryCapsules` describes.
       official_init: the initialisation and PrimaryCaps scaling of the authors' released code.
     """
 
     conv_channels: int = 256
     conv_kernel: int = 9
     conv_stride: int = 1
-    backbone: str | type[nn.Module] | None = None
+    backbone: Backbone = None
     primary_types: int = 32
     primary_dim: int = 8
     primary_kernel: int = 9
     primary_stride: int = 2
     official_init: bool = False
+    normalise_primary: bool = field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(
@@ -59,7 +49,8 @@ class CapsNet(CapsuleModel):
         """Classifies and reconstructs `images`, (batch, height, width, channels) in [0, 1].
 
         `labels` choose the capsules to reconstruct from; without them it is the predicted class.
-        `internals` adds the primary capsules, votes and couplings. `train` is for a backbone.
+        `internals` adds the primary capsules, votes and couplings. `train` is for BatchNorm
+        and dropout, which the paper's network has neither of.
         """
         features: Array | Deferred
         if self.backbone is None:
@@ -72,7 +63,7 @@ class CapsNet(CapsuleModel):
             x = self._stem(images, smallest_side(self.padding, first, second))
             features = conv1.deferred_relu(x)  # stands for relu(conv1(x))
         else:
-            features = self._backbone(self._stem(images), train)
+            features = self._backbone(self.backbone, images, train)
         primary = PrimaryCapsules(
             num_types=self.primary_types,
             dim=self.primary_dim,
@@ -80,23 +71,12 @@ class CapsNet(CapsuleModel):
             stride=self.primary_stride,
             padding=self.padding,
             scale=1 / self.primary_types if self.official_init else 1.0,
+            normalise=self.normalise_primary,
             name="primary",
             **self._shared | self._official(0.1),
-        )(features)
+        )(features, train=train)
         classes = self.class_layer(**self._official(0.1))
         return self._output(classes, primary, images, labels, internals, **self._official(0.1))
-
-    @nn.nowrap
-    def _backbone(self, images: Array, train: bool) -> Array:
-        cls = BACKBONES.find(self.backbone or "")
-        mode = {"train": train} if "train" in inspect.signature(cls.__call__).parameters else {}
-        features = cls(name="backbone")(images, **mode)
-        if getattr(features, "ndim", None) != 4:
-            raise CapsjaxError(
-                f"The backbone {cls.__name__} must return one array, (batch, height, width, "
-                "channels). To make your own capsules, use capsjax.register_model."
-            )
-        return features
 
     @nn.nowrap
     def _official(self, stddev: float) -> dict[str, Any]:

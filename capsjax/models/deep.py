@@ -1,29 +1,36 @@
 """A stack of convolutions with BatchNorm, under routed capsules or under a linear head."""
 
+from dataclasses import field
+
 import flax.linen as nn
 from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers import PrimaryCapsules
-from capsjax.models.base import CapsuleModel, ImageModel, OrdinaryModel, smallest_side
+from capsjax.models.backbones import Backbone, TakesBackbone
+from capsjax.models.base import CapsuleModel, OrdinaryModel, smallest_side
 from capsjax.models.output import Output
 
 
-class Blocks(ImageModel):
+class Blocks(TakesBackbone):
     """Each block is a convolution, BatchNorm and a ReLU.
 
     Attributes:
       block_channels, block_kernels, block_strides: one number for each block.
       padding: of the blocks, "VALID" or "SAME".
+      backbone: a pretrained one, in place of the blocks.
     """
 
     block_channels: tuple[int, ...] = (32, 64, 128)
     block_kernels: tuple[int, ...] = (5, 3, 3)
     block_strides: tuple[int, ...] = (2, 1, 2)
     padding: str = "VALID"
+    backbone: Backbone = field(default=None, kw_only=True)
 
     @nn.nowrap
     def _features(self, images: Array, train: bool) -> Array:
+        if self.backbone is not None:
+            return self._backbone(self.backbone, images, train)
         lists = self.block_channels, self.block_kernels, self.block_strides
         if len(set(map(len, lists))) > 1:
             raise CapsjaxError(
@@ -42,12 +49,14 @@ class DeepCapsNet(Blocks, CapsuleModel):
 
     Attributes:
       primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps, which never pads.
+      normalise_primary: keeps PrimaryCaps from saturating, as `PrimaryCapsules` describes.
     """
 
     primary_types: int = 32
     primary_dim: int = 8
     primary_kernel: int = 1
     primary_stride: int = 1
+    normalise_primary: bool = field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(
@@ -59,8 +68,10 @@ class DeepCapsNet(Blocks, CapsuleModel):
         internals: bool = False,
     ) -> Output:
         sizes = self.primary_types, self.primary_dim, self.primary_kernel, self.primary_stride
-        layer = PrimaryCapsules(*sizes, name="primary", **self._shared)
-        primary = layer(self._features(images, train))
+        layer = PrimaryCapsules(
+            *sizes, normalise=self.normalise_primary, name="primary", **self._shared
+        )
+        primary = layer(self._features(images, train), train=train)
         return self._output(self.class_layer(), primary, images, labels, internals)
 
 

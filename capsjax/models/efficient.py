@@ -1,24 +1,29 @@
 """Efficient-CapsNet (Mazzia, Salvetti and Chiaberge 2021)."""
 
+from dataclasses import field
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from capsjax.models.backbones import Backbone, TakesBackbone
 from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, exponential_squash, length
 
 
-class EfficientCapsNet(CapsuleModel):
+class EfficientCapsNet(TakesBackbone, CapsuleModel):
     """Four convolutions with BatchNorm, and a depthwise one as large as what they leave.
 
     Attributes:
       primary_types, primary_dim: the primary capsules, which all lie at one position.
+      backbone: a pretrained one, with a 1x1 convolution, in place of the four.
     """
 
     routing: str = "attention"
     primary_types: int = 16
     primary_dim: int = 8
+    backbone: Backbone = field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(
@@ -30,7 +35,10 @@ class EfficientCapsNet(CapsuleModel):
         internals: bool = False,
     ) -> Output:
         layers = [(32, 5, 1), (64, 3, 1), (64, 3, 1), (self.primary_types * self.primary_dim, 3, 2)]
-        x = self._stem(images, smallest_side(self.padding, *(layer[1:] for layer in layers)))
+        if self.backbone is None:
+            x = self._stem(images, smallest_side(self.padding, *(layer[1:] for layer in layers)))
+        else:
+            x, layers = self._backbone(self.backbone, images, train), [(layers[-1][0], 1, 1)]
         for index, layer in enumerate(layers, 1):
             x = nn.relu(self._convolution(f"conv{index}", *layer, self.padding)(x))
             x = self._batch_norm(f"norm{index}", train)(x)

@@ -1,5 +1,6 @@
 """The network of "Matrix Capsules with EM Routing" (Hinton, Sabour and Frosst 2018)."""
 
+from dataclasses import field
 from typing import Any
 
 import flax.linen as nn
@@ -7,12 +8,13 @@ from jax import Array
 
 from capsjax.layers import ConvCapsules, DenseCapsules
 from capsjax.layers.convolution import Convolution
+from capsjax.models.backbones import Backbone, TakesBackbone
 from capsjax.models.base import CapsuleModel, smallest_side
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, widen
 
 
-class MatrixCapsNet(CapsuleModel):
+class MatrixCapsNet(TakesBackbone, CapsuleModel):
     """A convolution, primary capsules, convolutional capsules, and class capsules with coordinate
     addition. Every pose is a square matrix of `class_dim` numbers.
 
@@ -20,6 +22,7 @@ class MatrixCapsNet(CapsuleModel):
       conv_channels, conv_kernel, conv_stride: of the convolution.
       primary_types: capsules that a 1x1 convolution makes at each position.
       capsule_types: of each 3x3 convolutional capsule layer. The first has stride 2.
+      backbone: a pretrained one, in place of the convolution.
     """
 
     routing: str = "em"
@@ -28,6 +31,7 @@ class MatrixCapsNet(CapsuleModel):
     conv_stride: int = 2
     primary_types: int = 8
     capsule_types: tuple[int, ...] = (16, 16)
+    backbone: Backbone = field(default=None, kw_only=True)
 
     @nn.compact
     def __call__(
@@ -40,8 +44,11 @@ class MatrixCapsNet(CapsuleModel):
     ) -> Output:
         first = self.conv_kernel, self.conv_stride
         windows = [(3, 1 if index else 2) for index in range(len(self.capsule_types))]
-        x = self._stem(images, smallest_side(self.padding, first, *windows))
-        x = nn.relu(self._convolution("conv1", self.conv_channels, *first, self.padding)(x))
+        if self.backbone is None:
+            x = self._stem(images, smallest_side(self.padding, first, *windows))
+            x = nn.relu(self._convolution("conv1", self.conv_channels, *first, self.padding)(x))
+        else:
+            x = self._backbone(self.backbone, images, train)
 
         features = self.primary_types * (self.class_dim + 1)
         x = widen(Convolution(features, 1, name="primary", **self._shared)(x))

@@ -8,17 +8,19 @@ from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
 from capsjax.data.examples import Stored, pieces_of
-from capsjax.data.preprocess import Preprocessing, plan
+from capsjax.data.preprocess import Preprocessing, large_size, plan
 from capsjax.data.scenes import SCENES, Scene
 from capsjax.data.source import Part, Source
-from capsjax.data.splitting import hold_out, share_of_each_class, with_copies
+from capsjax.data.splitting import folds_of, hold_out, share_of_each_class, with_copies
 from capsjax.data.storing import is_large, store
 from capsjax.errors import CapsjaxError, listing, setting, warn
+from capsjax.models.build import pretrained_backbone
 from capsjax.registry import options_of
 from capsjax.runs.record import Record, stored_form, task_from
 from capsjax.tasks import TASKS, Task
 
 SPLITS = ("train", "validation", "test")
+BACKBONE_SIDE = 224  # of the images on which the pretrained backbones did most of their learning
 DIMMEST = 16  # of 255: images that are no brighter were most likely scaled by mistake
 # Each random choice has a stream of its own under `data.split_seed`. Runs rely on these numbers.
 STREAMS = {
@@ -28,6 +30,7 @@ STREAMS = {
     "validation scenes": 3,
     "test scenes": 4,
     "other scenes": 5,
+    "folds": 6,
 }
 Rows = dict[str, tuple[str, np.ndarray]]  # for each split, the part that it is from and its rows
 
@@ -42,6 +45,9 @@ def assemble(
             f"Found no training images among {source.description}. Add a train split."
         )
     _require_separate_groups(given)
+    count = sum(map(len, given.values()))
+    if keys.folds and given.pop("test", None):
+        warn("The folds are cut from the training images. The data's own test split stays unseen.")
     needed = config.scene.name and SCENES[config.scene.name].source_task
     if needed and given["train"].task != needed:
         raise CapsjaxError(
@@ -54,8 +60,10 @@ def assemble(
         )
     parts = {split: given[name].take(chosen) for split, (name, chosen) in rows.items()}
     task = TASKS.find(needed or config.task or given["train"].task).of(source, parts)
+    task = task.configured(config)
 
-    size = (keys.image_size,) * 2 if isinstance(keys.image_size, int) else keys.image_size
+    size = keys.image_size or (BACKBONE_SIDE if pretrained_backbone(config) else None)
+    size = (size, size) if isinstance(size, int) else size
     to = plan(
         [part.pictures for part in parts.values()],
         size,
@@ -84,9 +92,9 @@ def assemble(
         for name in ("test", "validation")
         if name not in given
     }
-    count = sum(map(len, given.values()))
     strata, uneven = task.strata(train.labels), task.is_uneven(train.labels)
     data = Dataset(source.description, to, train, validation, test, strata, uneven, held_out, count)
+    data.shrunk_from = large_size(parts["train"].pictures)
     task = task.fitted(train.labels)
     return _staged(config, data, task, validation, test) if config.scene.name else (data, task)
 
@@ -109,9 +117,31 @@ def _cut(config: ConfigDict, given: dict[str, Part]) -> Rows:
         left = rows["train"][1]
         part, fraction = given["train"].take(left), config.data[f"{name}_fraction"]
         strata = TASKS.find(part.task).strata(part.labels)
-        held = hold_out(strata, part.groups, fraction, (config.data.split_seed, STREAMS[name]))
+        if name == "test" and config.data.folds:
+            held = _fold(config, strata, part.groups)
+        else:
+            held = hold_out(strata, part.groups, fraction, (config.data.split_seed, STREAMS[name]))
         rows["train"], rows[name] = ("train", left[~held]), ("train", left[held])
     return {split: rows[split] for split in SPLITS}
+
+
+def _fold(config: ConfigDict, strata: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Marks the examples of the fold that the config tests on."""
+    count, fold = config.data.folds, config.data.fold
+    units = len(strata if groups is None else np.unique(groups))
+    if count > units:
+        raise CapsjaxError(
+            f"Cannot cut {count:,} folds from {units:,} images or groups. Ask for fewer folds."
+        )
+    if fold >= count:
+        raise CapsjaxError(f"There is no fold {fold}. Set {setting('data.fold')} below {count}.")
+    folds = folds_of(strata, groups, count, (config.data.split_seed, STREAMS["folds"]))
+    if alone := [x for x in np.unique(strata).tolist() if len(np.unique(folds[strata == x])) < 2]:
+        raise CapsjaxError(
+            f"All the images of class {listing(alone)} fall in one fold, since they are one image "
+            "or one group. Add others of that class, or remove it."
+        )
+    return folds == fold
 
 
 def _keeping_copies_together(
@@ -119,7 +149,10 @@ def _keeping_copies_together(
 ) -> Rows:
     """Cuts again if a cut parted copies of an image, unless that would empty a split or a class."""
     distinct = [np.unique(digests[chosen]) for name, chosen in rows.values() if name == "train"]
-    if sum(map(len, distinct)) == len(np.unique(digests)):
+    parted = sum(map(len, distinct)) > len(np.unique(digests))
+    if config.data.folds:  # every fold's run must come to the same cut, whichever copies it parts
+        parted = len(digests) > len(np.unique(digests))
+    if not parted:
         return rows
     part = given["train"]
     joined = dataclasses.replace(part, groups=with_copies(part.groups, digests))
@@ -127,6 +160,8 @@ def _keeping_copies_together(
         _cut(config, {**given, "train": joined}),
         TASKS.find(part.task).strata(part.labels),
     )
+    if config.data.folds:
+        return again
     emptied = any(len(rows[split][1]) and not len(again[split][1]) for split in SPLITS)
     return rows if emptied or set(strata[again["train"][1]]) != set(strata) else again
 

@@ -14,9 +14,11 @@ from flax import serialization
 
 from capsjax.errors import CapsjaxError, argument, logging_left_alone, warn
 from capsjax.files import replace_text, replacing
+from capsjax.models.pretrained.base import FROZEN
 
 KEPT = 3  # so that a damaged one, or even two, cost little
 ARRAYS, CHECKSUMS = "arrays.msgpack", "checksums.json"
+FROZEN_ARRAYS = "../frozen.msgpack"  # a backbone's frozen weights, which all checkpoints share
 Tree = dict[str, Any]
 
 
@@ -35,10 +37,12 @@ class Checkpoints:
         draft = self.directory / f"{step}.tmp"
         try:
             draft.mkdir()
-            content = serialization.msgpack_serialize(tree)
-            with replacing(draft / ARRAYS) as file:
-                file.write(content)
-            replace_text(draft / CHECKSUMS, json.dumps({ARRAYS: zlib.crc32(content)}))
+            variables = dict(tree["state"]["variables"])
+            frozen = variables.pop(FROZEN, None)
+            files = {ARRAYS: {**tree, "state": {**tree["state"], "variables": variables}}}
+            files |= {FROZEN_ARRAYS: frozen} if frozen else {}
+            sums = {name: _write(draft / name, arrays) for name, arrays in files.items()}
+            replace_text(draft / CHECKSUMS, json.dumps(sums))
             if not jax.tree.all(jax.tree.map(np.array_equal, _read(draft), tree)):
                 raise ValueError("it does not read back as it was written")
             draft.rename(self.directory / str(step))
@@ -89,6 +93,14 @@ class Checkpoints:
             shutil.rmtree(path, ignore_errors=True)
 
 
+def kept_state(tree: Tree) -> Tree:
+    """Gives the step and variables that stand for a run: the best, if it keeps those."""
+    state, best = tree["state"], tree.get("best", {})
+    if not best.get("variables"):
+        return state
+    return {"step": best["step"], "variables": state["variables"] | best["variables"]}
+
+
 def fit(shapes: Any, saved: Tree, run: Path) -> Any:
     """Puts `saved` in the containers of `shapes`, or refuses arrays of other shapes."""
     if jax.tree.map(np.shape, serialization.to_state_dict(shapes)) != jax.tree.map(np.shape, saved):
@@ -99,9 +111,22 @@ def fit(shapes: Any, saved: Tree, run: Path) -> Any:
     return serialization.from_state_dict(shapes, saved)
 
 
+def _write(file: Path, arrays: Tree) -> int:
+    """Writes the arrays unless the file has them already, and gives its checksum."""
+    content = serialization.msgpack_serialize(arrays)
+    if not (file.exists() and file.read_bytes() == content):
+        with replacing(file) as stream:
+            stream.write(content)
+    return zlib.crc32(content)
+
+
 def _read(folder: Path) -> Tree:
     if (folder / ARRAYS).exists():
-        return serialization.msgpack_restore((folder / ARRAYS).read_bytes())
+        tree = serialization.msgpack_restore((folder / ARRAYS).read_bytes())
+        if FROZEN_ARRAYS in json.loads((folder / CHECKSUMS).read_bytes()):
+            frozen = serialization.msgpack_restore((folder / FROZEN_ARRAYS).read_bytes())
+            tree["state"]["variables"][FROZEN] = frozen
+        return tree
     with (
         logging_left_alone(),
         ThreadPoolExecutor(1) as thread,

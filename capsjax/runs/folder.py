@@ -18,7 +18,7 @@ from capsjax.files import replace_text, replacing
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.record import FORMAT_VERSION, Record
 
-METRICS = "metrics.jsonl"
+METRICS, PREDICTIONS = "metrics.jsonl", "predictions.csv"
 _LOCK = ".lock"
 _NO_CONTENT = {_LOCK, "run.json.tmp", ".DS_Store"}
 
@@ -67,7 +67,8 @@ class RunFolder:
 
     def begin(self, config: ConfigDict, record: Record, data: Dataset) -> None:
         """Marks the run unfinished, and records what it trains."""
-        (self.path / "summary.json").unlink(missing_ok=True)
+        for name in ("summary.json", PREDICTIONS):
+            (self.path / name).unlink(missing_ok=True)
         self.write("run.json", record.to_json())
         self.write("config.json", config.to_dict())
         self.write("splits.json", data.held_out)

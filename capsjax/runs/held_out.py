@@ -113,7 +113,9 @@ def _joined(parts: list[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
     labels, ids = (np.concatenate([getattr(x, key) for x in parts]) for key in ("labels", "ids"))
-    return Part([x for part in parts for x in part.pictures], labels, ids, task=parts[0].task)
+    named = [part.groups for part in parts if part.groups is not None]
+    groups = np.concatenate(named) if len(named) == len(parts) else None
+    return Part([x for part in parts for x in part.pictures], labels, ids, groups, parts[0].task)
 
 
 def prepare_part(

@@ -19,12 +19,13 @@ from capsjax.errors import CapsjaxError, warn
 from capsjax.models.anatomy import Anatomy, dissect
 from capsjax.models.build import build_model, pin_switches
 from capsjax.ops.precision import products_at
-from capsjax.runs.checkpoints import fit
+from capsjax.runs.checkpoints import fit, kept_state
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.held_out import examples_to_score, prepare_part
 from capsjax.runs.opening import columns_of
 
 LARGEST_BATCH = 128  # larger ones are no faster on a CPU
+BACKBONE_BATCH = 8  # likewise, under a pretrained backbone, whose maps soon outgrow the caches
 
 
 class Run:
@@ -39,7 +40,8 @@ class Run:
       config: the resolved config.
       class_names: in the order of the scores.
       image_shape: (height, width, channels) of the model's input.
-      step: of the checkpoint.
+      step: of the weights.
+      last_step: of the checkpoint, which may be later in a run that keeps its best weights.
       path: of the folder.
       summary: what summary.json holds, or None if the run has not finished.
     """
@@ -54,13 +56,15 @@ class Run:
         self.summary = folder.summary()
         digests = folder.trained_on()
         self._trained_on = np.zeros(0, np.uint64) if digests is None else digests
+        self.known_features: dict[int, np.ndarray] = {}  # which `capsjax.analysis` fills
         self.task = self.record.task
         self.class_names = list(self.task.class_names)
         self.image_shape = self.record.preprocessing.shape
         self.model: nn.Module = build_model(self.config, self.task.num_outputs)
-        state = folder.checkpoints.restore()["state"]
+        tree = folder.checkpoints.restore()
+        state = kept_state(tree)
         self.variables = jax.device_put(fit(self.anatomy.variables, state["variables"], self.path))
-        self.step = int(state["step"])
+        self.step, self.last_step = int(state["step"]), int(tree["state"]["step"])
 
     def __repr__(self) -> str:
         return f"<capsjax run of {self.config.model.name} at step {self.step}, in {self.path}>"
@@ -69,16 +73,26 @@ class Run:
     def anatomy(self) -> Anatomy:
         return dissect(self.model, self.image_shape, self.task.num_outputs)
 
-    def evaluate(self, images: Any, labels: Any, *, invert: bool = False) -> dict[str, Any]:
+    def evaluate(
+        self, images: Any, labels: Any, *, groups: Any = None, invert: bool = False
+    ) -> dict[str, Any]:
         """Gives the figures of `capsjax evaluate --format=json` for these labelled images.
 
         Labels are spelt as they were in training: class names, or rows of zeros and ones. Where
-        no name is a number, indices into `class_names` will do too.
+        no name is a number, indices into `class_names` will do too. With `groups`, such as each
+        image's patient, the intervals resample those.
         """
         pixels = images if isinstance(images, np.ndarray) else self.pixels(images)
         part = read_arrays({"test": (pixels, labels)}).parts["test"]
         if not len(part):
             raise CapsjaxError("There are no images to score. Pass at least one.")
+        if groups is not None:
+            part.groups = np.asarray(groups).astype(str)
+            if part.groups.shape != (len(part),):
+                raise CapsjaxError(
+                    f"`groups` has shape {part.groups.shape}. Give one for each of the "
+                    f"{len(part):,} images."
+                )
         indices = np.asarray(labels).dtype.kind in "ui" and np.ndim(labels) == 1
         if indices and not any(name.lstrip("-").isdecimal() for name in self.class_names):
             names = dict(zip(map(str, range(len(self.class_names))), self.class_names, strict=True))
@@ -86,16 +100,18 @@ class Run:
         stored, stage = prepare_part(self.config, self.record, part)
         if seen := np.isin(stored.digests, self._trained_on).sum():
             warn(f"The run trained on {seen:,} of these {len(part):,} images, which flatters it.")
-        return self.assess(stage(stored), invert=invert)
+        examples = stage(stored)
+        scores = self.scores_of(examples, invert=invert)
+        return self.task.assess(scores, examples.labels, examples.identity.groups)
 
     def labelled(self, data: Any = None, split: str | None = None) -> tuple[str, Examples]:
         """Describes and gives the examples that `capsjax evaluate --data --split` scores."""
         return examples_to_score(RunFolder(self.path), data, split)
 
-    def assess(self, examples: Examples, *, invert: bool = False) -> dict[str, Any]:
-        """Does as `evaluate` for examples that are prepared already, a piece at a time."""
-        scores = [self.scores(piece["images"], invert=invert) for piece in pieces_of(examples)]
-        return self.task.assess(np.concatenate(scores), examples.labels)
+    def scores_of(self, examples: Examples, *, invert: bool = False) -> np.ndarray:
+        """Does as `scores` for examples that are prepared already, a piece at a time."""
+        pieces = pieces_of(examples)
+        return np.concatenate([self.scores(piece["images"], invert=invert) for piece in pieces])
 
     def predict(self, images: Any, *, invert: bool = False) -> np.ndarray:
         """Gives indices into `class_names`; or if multi-label, booleans (examples, classes)."""
@@ -131,6 +147,7 @@ class Run:
     def _compute(self, field: str, images: Any, invert: bool) -> np.ndarray:
         pixels = self.pixels(images)
         most = min(LARGEST_BATCH, self.config.batch_size // self.config.accumulate_steps)
+        most = min(most, BACKBONE_BATCH) if self.anatomy.backbone else most
         size = min(most, 1 << (len(pixels) - 1).bit_length())  # few sizes, so few compilations
         apply = partial(_apply, self.model, field, self.variables)
         with products_at(self.config.precision):

@@ -3,31 +3,53 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
+from capsjax.data.examples import Identity
 from capsjax.data.source import Part, Source
+from capsjax.errors import warn
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
+from capsjax.tasks.intervals import Estimates, Interval, plain, with_intervals
 
 Batch = dict[str, Any]  # an array for each field of the examples, among them "images" and "labels"
 Values = dict[str, Array]
+Statistics = Mapping[str, np.ndarray]  # those of a whole split, with a row for each example
 Figures = dict[str, Any]
 Table = list[list[str]]
 
 
 class Metric(NamedTuple):
-    """The figure by which a task's runs are shown and ranked."""
+    """A figure by which runs are shown and ranked."""
 
     name: str
     higher_is_better: bool
     is_share: bool  # whether it reads best as a percentage
 
-    def show(self, value: float, digits: int = 2) -> str:
-        return f"{value:.{digits}%}" if self.is_share else f"{value:.{digits + 2}g}"
+    @property
+    def is_bounded(self) -> bool:
+        """This tells whether it always lies from 0 to 1."""
+        return self.is_share or self.name == "auc"
+
+    @property
+    def title(self) -> str:
+        return {"auc": "AUC", "f1": "F1"}.get(self.name, self.name.replace("_", " "))
+
+    def show(self, value: float | None, digits: int = 2) -> str:
+        if value is None:
+            return "n/a"
+        style = (
+            f".{digits}%" if self.is_share else f".{digits + 2}{'f' if self.is_bounded else 'g'}"
+        )
+        return format(value, style)
+
+    def show_range(self, interval: Interval) -> str:
+        return " to ".join(self.show(x, 1) for x in interval) if interval else "n/a"
 
 
 @dataclass(frozen=True)
@@ -45,6 +67,11 @@ class Task(ABC):
     def num_outputs(self) -> int:
         return len(self.class_names)
 
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """These are the figures that the task gives for a split, with the headline first."""
+        return (self.headline,)
+
     # Before training
 
     @classmethod
@@ -55,6 +82,10 @@ class Task(ABC):
     @abstractmethod
     def encode(self, part: Part) -> np.ndarray:
         """Turns the labels that a reader found into those that a batch holds."""
+
+    def configured(self, config: ConfigDict) -> Self:
+        """Adds whatever the task takes from the config."""
+        return self
 
     def fitted(self, labels: np.ndarray) -> Self:
         """Adds whatever the task learns from the encoded training labels."""
@@ -92,7 +123,7 @@ class Task(ABC):
 
     @abstractmethod
     def statistics(self, scores: Any, labels: Any) -> Values:
-        """Gives arrays for each example, to be added up. One of them is named as the headline."""
+        """Gives what the figures need of each example. One array is named as the headline."""
 
     def picture(self, output: Output, labels: Array) -> Array | None:
         """Gives what the network drew of each image, for the log."""
@@ -100,16 +131,25 @@ class Task(ABC):
 
     # For people and programs
 
-    @abstractmethod
-    def summarise(self, means: Mapping[str, np.ndarray]) -> dict[str, float]:
-        """Turns the means of `statistics` over a split into the figures of `summary.json`."""
+    def estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
+        """Gives each of `metrics` for each row of `weights`, which is (draws, examples)."""
+        return {x.name: weights @ statistics[x.name] / weights.sum(1) for x in self.metrics}
+
+    def figures(self, statistics: Statistics) -> Figures:
+        """Gives the figures of a split. One that is undefined is None."""
+        return plain(self.estimates(statistics, np.ones((1, len(statistics[self.headline.name])))))
+
+    def figures_with_intervals(self, statistics: Statistics, groups: np.ndarray | None) -> Figures:
+        count = len(statistics[self.headline.name])
+        return with_intervals(partial(self.estimates, statistics), count, groups)
 
     def baselines(self, labels: np.ndarray) -> dict[str, float]:
         """Gives the figures of a model that ignores its input."""
         return {}
 
-    def warn_of(self, means: Mapping[str, np.ndarray]) -> None:  # noqa: B027
-        """Warns if the means of `statistics` show that a model has learned nothing."""
+    def collapse(self, statistics: Statistics) -> str | None:
+        """If a model gives every example the same answer, says which, as in "the one class 'a'"."""
+        return None
 
     def describe(self, labels: np.ndarray) -> tuple[str, str]:
         """Gives a title and a line about the training labels, for the banner."""
@@ -119,16 +159,37 @@ class Task(ABC):
         """Gives any sentence that should follow a run's headline figure."""
         return ""
 
-    def assess(self, scores: np.ndarray, labels: np.ndarray) -> Figures:
+    def assess(
+        self, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+    ) -> Figures:
         """Gives all that `evaluate` reports."""
-        values = self.statistics(scores, labels).items()
-        means: Figures = {name: np.mean(np.asarray(x), 0, np.float64) for name, x in values}
-        self.warn_of(means)
-        return {"examples": len(labels), **self.summarise(means), **self.baselines(labels)}
+        statistics = self.statistics_on_host(scores, labels)
+        if answer := self.collapse(statistics):
+            warn(f"Every prediction is {answer}. Check the images, or train for longer.")
+        figures = self.figures_with_intervals(statistics, groups)
+        resampled = {} if groups is None else {"groups": len(np.unique(groups))}
+        return {"examples": len(labels), **resampled, **figures, **self.baselines(labels)}
+
+    def statistics_on_host(self, scores: np.ndarray, labels: np.ndarray) -> Statistics:
+        return {name: np.asarray(x) for name, x in self.statistics(scores, labels).items()}
 
     def assessment_tables(self, figures: Figures) -> list[tuple[str, Table]]:
         """Lays out the result of `assess` as tables, each under any caption."""
-        return [("", [[self.headline.name, self.headline.show(figures[self.headline.name])]])]
+        table = [["", "model", "95% interval"]]
+        for x in self.metrics:
+            shown = x.show(figures[x.name]), x.show_range(figures[f"{x.name}_interval"])
+            table.append([x.title[0].upper() + x.title[1:], *shown])
+        return [("", table)]
+
+    def outcomes(self, statistics: Statistics) -> dict[str, Any]:
+        """Gives the columns that say how a model did on each example."""
+        return {name: x for name, x in statistics.items() if x.ndim == 1}
+
+    def outcome_table(self, statistics: Statistics, identity: Identity) -> Table:
+        """Gives a header, and a row for each example."""
+        named = {"example": identity.ids, "group": identity.groups, **self.outcomes(statistics)}
+        columns = {name: x for name, x in named.items() if x is not None}
+        return [list(columns), *(list(map(str, x)) for x in zip(*columns.values(), strict=True))]
 
     def answers(self, scores: np.ndarray) -> list[Figures]:
         """Gives what `predict` prints for each example: any text, and then its "scores"."""

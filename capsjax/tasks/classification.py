@@ -1,7 +1,8 @@
 """One class for each image. Labels and predictions are class indices, (examples,)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,10 +14,17 @@ from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.ops.losses import reconstruction_loss
-from capsjax.tasks import class_losses
-from capsjax.tasks.base import Batch, Figures, Metric, Table, Task, Values
+from capsjax.tasks import class_figures, class_losses
+from capsjax.tasks.base import Batch, Figures, Metric, Statistics, Table, Task, Values
+from capsjax.tasks.intervals import Estimates
 
 IMBALANCE = 3  # largest class over smallest, past which the small ones would be neglected
+AUC = Metric("auc", higher_is_better=True, is_share=False)
+OF_CLASS = "class_"  # begins the name of an estimate that has a column for each class
+
+
+def _share(name: str) -> Metric:
+    return Metric(name, higher_is_better=True, is_share=True)
 
 
 def name_of(label: Any, class_names: Sequence[str]) -> str:
@@ -27,8 +35,29 @@ def name_of(label: Any, class_names: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Classification(Task):
-    headline = Metric("accuracy", higher_is_better=True, is_share=True)
+    """Sensitivity, specificity and F1 are the positive class's if there are two classes. If there
+    are more, they are means over the classes that occur, each against the rest.
+
+    Attributes:
+      positive_class: None stands for the second.
+    """
+
+    headline = _share("accuracy")
     loss_on_logits: ClassVar[str] = "cross_entropy"
+    positive_class: str | None = field(default=None, kw_only=True)
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        others = map(_share, ("sensitivity", "specificity", "f1"))
+        return self.headline, _share("balanced_accuracy"), AUC, *others
+
+    @property
+    def is_binary(self) -> bool:
+        return self.num_outputs == 2
+
+    @property
+    def positive(self) -> int:
+        return self.class_names.index(self.positive_class or self.class_names[1])
 
     @classmethod
     def of(cls, source: Source, parts: Mapping[str, Part]) -> Self:
@@ -83,6 +112,15 @@ class Classification(Task):
         number = self.numbers_for(part)
         return np.array([number[name] for name in part.labels.tolist()], np.int32)
 
+    def configured(self, config: ConfigDict) -> Self:
+        name = config.data.positive_class
+        if name is not None and not (self.is_binary and name in self.class_names):
+            raise CapsjaxError(
+                f"The positive class {name!r} must be one of exactly two, and the classes are "
+                f"{listing(self.class_names)}. Change or unset {setting('data.positive_class')}."
+            )
+        return replace(self, positive_class=name)
+
     @staticmethod
     def strata(labels: np.ndarray) -> np.ndarray:
         return labels
@@ -134,14 +172,40 @@ class Classification(Task):
     def statistics(self, scores: Any, labels: Any) -> Values:
         present, said = self.marks(labels), self.marks(self.predict(scores))
         right = (present == said).all(-1)
-        return {"accuracy": right, "present": present, "said": said, "found": present & said}
+        return {"accuracy": right, "present": present, "said": said, "scores": scores}
 
-    def summarise(self, means: Mapping[str, np.ndarray]) -> dict[str, float]:
+    def rankings(self, scores: np.ndarray) -> np.ndarray:
+        """Gives what a class ranks the examples by. Of two, each goes by its lead over the other,
+        as a share of both scores, since lengths need not sum to 1.
+        """
+        if not self.is_binary:
+            return scores
+        logs = np.log(np.maximum(scores, 1e-300, dtype=np.float64))  # keeps tiny shares apart
+        return logs - logs[:, ::-1]
+
+    def estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
         """Balanced accuracy is the mean recall of the classes that occur."""
-        occurs = means["present"] > 0
-        recalls = means["found"][occurs] / means["present"][occurs]
-        balanced = recalls.mean() if occurs.any() else means["accuracy"]
-        return {"accuracy": float(means["accuracy"]), "balanced_accuracy": float(balanced)}
+        present, total = statistics["present"], weights.sum(1)
+        each = self.class_estimates(statistics, weights)
+        occurs = weights @ present.astype(float) > 0
+        accuracy = weights @ statistics["accuracy"] / total
+        recall = class_figures.mean_over(each["recall"], occurs)
+        overall = {
+            "accuracy": accuracy,
+            "accuracy_trials": total,
+            "balanced_accuracy": np.where(occurs.any(1), recall, accuracy),
+        }
+        for key in ("auc", "recall", "specificity", "f1"):
+            name = key.replace("recall", "sensitivity")
+            overall[name] = class_figures.mean_over(each[key], occurs)
+            for suffix in (x for x in ("", "_trials") if self.is_binary and key + x in each):
+                overall[name + suffix] = each[key + suffix][:, self.positive]
+        return overall | {OF_CLASS + name: x for name, x in each.items()}
+
+    def class_estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
+        present, rankings = statistics["present"], self.rankings(statistics["scores"])
+        counted = class_figures.counted_figures(weights, present, statistics["said"])
+        return counted | {"auc": class_figures.areas(weights, present, rankings)}
 
     def baselines(self, labels: np.ndarray) -> dict[str, float]:
         """Both are of always answering with the commonest class, or set of classes."""
@@ -150,14 +214,11 @@ class Classification(Task):
         share = counts.max() / len(labels)
         return {"majority_baseline": float(share), "balanced_baseline": float(balanced)}
 
-    def warn_of(self, means: Mapping[str, np.ndarray]) -> None:
-        same_answer, same_label = (np.isin(means[x], (0, 1)).all() for x in ("said", "present"))
-        if same_answer and not same_label:
-            name = name_of(means["said"] > 0, self.class_names)
-            warn(
-                f"Every prediction is the one class {name!r}. Train for longer, lower the "
-                f"learning rate, or draw classes evenly with {setting('data.balanced', True)}."
-            )
+    def collapse(self, statistics: Statistics) -> str | None:
+        said, present = statistics["said"], statistics["present"]
+        if (said == said[0]).all() and not (present == present[0]).all():
+            return f"the one class {name_of(said[0], self.class_names)!r}"
+        return None
 
     def describe(self, labels: np.ndarray) -> tuple[str, str]:
         sizes = zip(self.class_names, self.marks(labels).sum(0), strict=True)
@@ -166,48 +227,33 @@ class Classification(Task):
     def remarks(self, summary: Figures) -> str:
         chance = summary.get("balanced_baseline")  # which a run of format 1 lacks
         return (
-            f"Majority-class baseline {summary['majority_baseline']:.2%}. "
-            f"Balanced accuracy {summary['test_balanced_accuracy']:.2%}"
-            + ("." if chance is None else f", against {chance:.2%} for that baseline.")
+            (f"{self.convention} " if "test_f1" in summary else "")
+            + f"Majority-class baseline {summary['majority_baseline']:.2%}"
+            + ("." if chance is None else f", and {chance:.2%} in balanced accuracy.")
         )
-
-    def assess(self, scores: np.ndarray, labels: np.ndarray) -> Figures:
-        """A figure that is undefined, such as the recall of an absent class, is None."""
-        classes: dict[str, Figures] = {}
-        columns = (
-            self.marks(labels).T,
-            self.marks(self.predict(scores)).T,
-            self.areas(scores, labels),
-        )
-        for name, present, said, area in zip(self.class_names, *columns, strict=True):
-            found = (present & said).sum()
-            classes[name] = {
-                "examples": int(present.sum()),
-                "precision": float(found / said.sum()) if said.any() else None,
-                "recall": float(found / present.sum()) if present.any() else None,
-                "auc": area,
-            }
-        areas = [x["auc"] for x in classes.values() if x["auc"] is not None]
-        return {
-            **super().assess(scores, labels),
-            "auc": float(np.mean(areas)) if areas else None,
-            "classes": classes,
-            "confusion_matrix": self.confusions(scores, labels),
-        }
-
-    def areas(self, scores: np.ndarray, labels: np.ndarray) -> list[float | None]:
-        """Gives each class's area under the ROC curve, against the rest."""
-        from sklearn.metrics import roc_auc_score  # late, since it takes a second to load
-
-        if self.is_binary:  # both classes rank by one share, since lengths need not sum to 1
-            scores = scores / np.maximum(scores.sum(-1, np.float64, keepdims=True), 1e-300)
-        pairs = zip(self.marks(labels).T, scores.T, strict=True)
-        areas = [float(roc_auc_score(y, x)) if 0 < y.sum() < len(y) else None for y, x in pairs]
-        return areas[1:] * 2 if self.is_binary else areas
 
     @property
-    def is_binary(self) -> bool:
-        return self.num_outputs == 2
+    def convention(self) -> str:
+        """This says which classes sensitivity, specificity and F1 are of."""
+        if self.is_binary:
+            return f"The positive class is {self.class_names[self.positive]!r}."
+        return "AUC, sensitivity, specificity and F1 are means over the classes."
+
+    def assess(
+        self, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+    ) -> Figures:
+        """A figure that is undefined, such as the recall of an absent class, is None."""
+        figures = super().assess(scores, labels, groups)
+        each = {"examples": self.marks(labels).sum(0).tolist()}
+        for key in [key for key in figures if key.startswith(OF_CLASS)]:
+            each[key.removeprefix(OF_CLASS)] = figures.pop(key)
+        figures["classes"] = {
+            name: {key: values[index] for key, values in each.items()}
+            for index, name in enumerate(self.class_names)
+        }
+        if self.is_binary:
+            figures["positive_class"] = self.class_names[self.positive]
+        return {**figures, "confusion_matrix": self.confusions(scores, labels)}
 
     def confusions(self, scores: np.ndarray, labels: np.ndarray) -> list[list[int]] | None:
         """Counts images, with a row for each true class and a column for each prediction."""
@@ -216,42 +262,29 @@ class Classification(Task):
         return counts.tolist()
 
     def assessment_tables(self, figures: Figures) -> list[tuple[str, Table]]:
-        def shown(value: float | None, style: str = ".2%") -> str:
-            return "n/a" if value is None else format(value, style)
-
-        overall = [
-            ["", "model", "majority-class baseline"],
-            ["Accuracy", shown(figures["accuracy"]), shown(figures["majority_baseline"])],
-            [
-                "Balanced accuracy",
-                *(shown(figures[f"balanced_{x}"]) for x in ("accuracy", "baseline")),
-            ],
-            [
-                "AUC" if self.is_binary else "AUC, mean over classes",
-                shown(figures["auc"], ".4f"),
-                "",
-            ],
-        ]
-        styles = {
-            "examples": ",",
-            "precision": ".2%",
-            "recall": ".2%",
-            "auc": ".4f",
-            "accuracy": ".2%",
-        }
+        ((_, overall),) = super().assessment_tables(figures)
+        baselines = [f"{figures[f'{x}_baseline']:.2%}" for x in ("majority", "balanced")]
+        for row, cell in zip_longest(overall, ["majority-class baseline", *baselines]):
+            row.append(cell or "")
         first = next(iter(figures["classes"].values()))
-        keys = [key for key in styles if key in first and not (key == "auc" and self.is_binary)]
-        titles = [{"examples": "images", "auc": "AUC"}.get(key, key) for key in keys]
-        rows = [
-            [name, *(shown(x[k], styles[k]) for k in keys)]
-            for name, x in figures["classes"].items()
-        ]
-        tables = [("", overall), ("", [["class", *titles], *rows])]
+        each = [*map(_share, ("precision", "recall", "specificity", "f1", "accuracy")), AUC]
+        each = [x for x in each if x.name in first and not (x is AUC and self.is_binary)]
+        rows = [["class", "images", *(x.title for x in each)]]
+        for name, own in figures["classes"].items():
+            rows.append([name, f"{own['examples']:,}", *(x.show(own[x.name]) for x in each)])
+            rows.append(["", "", *(x.show_range(own[f"{x.name}_interval"]) for x in each)])
+        tables = [(self.convention, overall), ("Each class, above its 95% intervals", rows)]
         if counts := figures["confusion_matrix"]:
             rows = [[name, *map(str, x)] for name, x in zip(self.class_names, counts, strict=True)]
             caption = "Confusion matrix: a row for each true class, a column for each prediction"
             tables.append((caption, [["", *self.class_names], *rows]))
         return tables
+
+    def outcomes(self, statistics: Statistics) -> dict[str, Any]:
+        keys = {"label": "present", "prediction": "said"}
+        named = {k: [name_of(x, self.class_names) for x in statistics[v]] for k, v in keys.items()}
+        scores = zip(self.class_names, statistics["scores"].T, strict=True)
+        return named | {f"score_{name}": x for name, x in scores}
 
     def answers(self, scores: np.ndarray) -> list[Figures]:
         pairs = zip(self.predict(scores), super().answers(scores), strict=True)

@@ -13,8 +13,9 @@ from capsjax.data.source import Part, Source
 from capsjax.errors import CapsjaxError, setting, warn
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
-from capsjax.tasks.base import Figures, Table
+from capsjax.tasks.base import Figures, Metric, Statistics, Table
 from capsjax.tasks.classification import Classification
+from capsjax.tasks.intervals import Estimates
 
 THRESHOLD = 0.5  # a score is a probability, so above this a class is more likely there than not
 
@@ -119,8 +120,24 @@ class MultiLabel(Classification):
     def confusions(self, scores: np.ndarray, labels: np.ndarray) -> None:
         return None
 
-    def assess(self, scores: np.ndarray, labels: np.ndarray) -> Figures:
-        """Adds each label's own accuracy, and their mean, which is what MedMNIST reports."""
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return *super().metrics, Metric("label_accuracy", higher_is_better=True, is_share=True)
+
+    def class_estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
+        right = weights @ (statistics["present"] == statistics["said"]).astype(float)
+        total = np.broadcast_to(weights.sum(1, keepdims=True), right.shape)
+        own = {"accuracy": right / total, "accuracy_trials": total}
+        return super().class_estimates(statistics, weights) | own
+
+    def estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
+        """Adds the mean of the labels' own accuracies, which is what MedMNIST reports."""
+        found = super().estimates(statistics, weights)
+        return found | {"label_accuracy": found["class_accuracy"].mean(1)}
+
+    def assess(
+        self, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+    ) -> Figures:
         counts = labels.sum(1)
         if beyond := np.sum(counts != counts.clip(*self.label_counts)):
             warn(
@@ -128,16 +145,13 @@ class MultiLabel(Classification):
                 f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "
                 "Go by each class's figures, or train on such images."
             )
-        figures, each = super().assess(scores, labels), (self.predict(scores) == labels).mean(0)
-        for name, accuracy in zip(self.class_names, each.tolist(), strict=True):
-            figures["classes"][name]["accuracy"] = accuracy
-        return {**figures, "label_accuracy": float(each.mean())}
+        return super().assess(scores, labels, groups)
 
     def assessment_tables(self, figures: Figures) -> list[tuple[str, Table]]:
-        (_, overall), *rest = super().assessment_tables(figures)
-        overall.append(["Accuracy, mean over labels", f"{figures['label_accuracy']:.2%}", ""])
+        (convention, overall), *rest = super().assessment_tables(figures)
         caption = (
-            "Accuracy needs all of an image's classes right. Balanced accuracy is mean recall."
+            "Accuracy needs all of an image's classes right, and label accuracy is the mean over "
+            f"labels.\nBalanced accuracy is mean recall. {convention}"
         )
         return [(caption, overall), *rest]
 

@@ -4,15 +4,21 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
+from capsjax.errors import IN_SHELL
 from capsjax.models.anatomy import Anatomy
+from capsjax.models.build import pretrained_backbone
+from capsjax.models.pretrained.base import Pretrained
 from capsjax.tasks.base import Figures, Task
 from capsjax.training.devices import describe_devices
+from capsjax.training.features import features_last
+from capsjax.training.processes import say
 
 
 def banner(config: ConfigDict, data: Dataset, task: Task, anatomy: Anatomy, folder: object) -> str:
     train, validation, test = (len(x.labels) for x in (data.train, data.validation, data.test))
     cut = " and ".join(name for name, ids in data.held_out.items() if ids)
     cut = cut and f" ({cut} cut with split seed {config.data.split_seed})"
+    cut += f", testing on fold {config.data.fold} of {config.data.folds}" * bool(config.data.folds)
     size = "x".join(map(str, data.preprocessing.shape))
     epochs = config.num_steps * config.batch_size / train
     length = f"{config.num_steps:,} steps of {config.batch_size} images ({epochs:.1f} epochs)"
@@ -22,6 +28,7 @@ def banner(config: ConfigDict, data: Dataset, task: Task, anatomy: Anatomy, fold
         ("Images", f"{train:,} train, {validation:,} validation, {test:,} test, at {size}{cut}"),
         task.describe(data.draw(np.arange(train)).labels),
         ("Network", f"{anatomy.describe(config.model.name)}, under the {config.model.loss} loss"),
+        *([("Backbone", _backbone(config, anatomy.backbone.module))] if anatomy.backbone else []),
         ("Parameters", f"{anatomy.parameters:,}"),
         ("Training", length + ", classes drawn evenly" * config.data.balanced),
         ("Run folder", folder),
@@ -29,14 +36,49 @@ def banner(config: ConfigDict, data: Dataset, task: Task, anatomy: Anatomy, fold
     return "\n".join(f"{title:12}{text}" for title, text in lines)
 
 
-def conclusion(summary: Figures, data: Dataset, task: Task) -> str:
+def _backbone(config: ConfigDict, backbone: Pretrained) -> str:
+    name, tuned = f"{pretrained_backbone(config)} ({backbone.repository})", backbone.fine_tune
+    rate = f"fine-tuned at {config.optimiser.backbone_rate:g} of the learning rate"
+    if tuned == "all":
+        return f"{name}, all {rate}"
+    text = (
+        f"{name}, with {tuned} of its {backbone.num_blocks} blocks {rate}"
+        if tuned
+        else f"{name}, frozen"
+    )
+    return text + (
+        ""
+        if features_last(config)
+        else ". Augmentation runs all of it at every step, which is slow"
+    )
+
+
+def hint_at_backbone(data: Dataset) -> None:
+    """Points to the config for photos, if the images lost most of their pixels."""
+    if data.shrunk_from:
+        config = "--config=photos" if IN_SHELL.get() else 'the config "photos"'
+        say(
+            f"The images were shrunk from about {data.shrunk_from[0]}x{data.shrunk_from[1]}. For "
+            f"photos and scans, {config} sees more of them and usually does far better."
+        )
+
+
+def conclusion(summary: Figures, config: ConfigDict, data: Dataset, task: Task) -> str:
     metric, time = task.headline, f"Trained for {summary['train_seconds']:,.0f} s."
+    if summary.get("stopped_early"):
+        time += f" Stopped early, at step {summary['steps']}."
+    if "best_step" in summary:
+        time += f" Kept the weights of step {summary['best_step']}."
     if not summary["test_examples"]:
         return f"{time} No images were held out for testing."
     figure, count = metric.show(summary[f"test_{metric.name}"]), summary["test_examples"]
     lines = [f"Test {metric.name} {figure} on {count:,} images ({data.description})"]
+    for x in (x for x in task.metrics if f"test_{x.name}" in summary):  # format 1 has fewer
+        interval = summary.get(f"test_{x.name}_interval")
+        beside = f"  95% interval {x.show_range(interval)}" if interval else ""
+        lines.append(f"  {x.title:18}{x.show(summary[f'test_{x.name}']):>7}{beside}")
     lines.append(f"{task.remarks(summary)} {time}".strip())
-    if "test" in data.held_out and "validation" not in data.held_out:
+    if "test" in data.held_out and "validation" not in data.held_out and not config.data.folds:
         figure = metric.show(summary[f"validation_{metric.name}"])
         lines[0] += (
             f"\nThe data has no test split, so those {count:,} were cut from its training images. "

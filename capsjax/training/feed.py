@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import read_all
+from capsjax.data.examples import bytes_in, read_all
 from capsjax.data.sampler import Sampler
 from capsjax.tasks.base import Batch
 from capsjax.training import devices
@@ -15,7 +15,7 @@ from capsjax.training import devices
 LONGEST_BURST = 10  # steps, as between two lines of metrics by default
 SHORT_WORK = 10**9  # of a step that takes some 20 ms on a CPU. Beside longer ones, a call is free.
 SHORT_PIXELS = 2**20  # in a batch. It bounds a burst's size, and the work that goes uncounted.
-RESIDENT_PIXELS = 2**28  # CIFAR-10 fits, and any accelerator has that much to spare
+RESIDENT_BYTES = 2**28  # CIFAR-10 fits, and any accelerator has that much to spare
 
 
 class Feed:
@@ -33,7 +33,7 @@ class Feed:
         pixels = math.prod(data.preprocessing.shape)
         short = work * size <= SHORT_WORK and pixels * size <= SHORT_PIXELS
         self.slots = LONGEST_BURST if short else 1
-        small = pixels * len(data.train.labels) <= RESIDENT_PIXELS
+        small = bytes_in(data.train) <= RESIDENT_BYTES
         stays = small and data.scene is None and jax.process_count() == 1
         self.resident: Batch = devices.place(read_all(data.train)) if stays else {}
 

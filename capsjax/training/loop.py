@@ -20,7 +20,9 @@ from ml_collections import ConfigDict
 from capsjax.data.dataset import Dataset
 from capsjax.errors import Diverged, Stopped, argument, setting
 from capsjax.runs.folder import RunFolder
-from capsjax.tasks.base import Batch, Task, Values
+from capsjax.tasks.base import Batch, Metric, Task, Values
+from capsjax.training.best import Best
+from capsjax.training.collapse import CollapseWatch
 from capsjax.training.evaluation import Evaluator
 from capsjax.training.feed import Feed
 from capsjax.training.processes import highest, on_lead, say
@@ -61,7 +63,11 @@ class Loop:
     tally: Tally
     started: float  # by time.monotonic, less the seconds of earlier launches
     logs: Any  # `Logs`, which only the lead has
+    collapse: CollapseWatch
+    best: Best  # which only the lead keeps up
+    watched: Metric | None  # what that goes by, if the run has any use for it
     validation: dict[str, float] = field(default_factory=dict)  # the latest
+    ends_early: bool = False
     step_seconds: list[float] = field(default_factory=list)  # of this launch
     stops: StopRequests = field(default_factory=StopRequests)
     unread: deque[tuple[int, Values]] = field(default_factory=deque)  # bursts, by their last step
@@ -72,8 +78,9 @@ class Loop:
         self.read_at = saved_at = time.monotonic()
         progress = Progress(step, config.num_steps, config.batch_size, self.task.headline)
         every = config.checkpoint_every_steps
+        self.ends_early = on_lead(lambda: self.best.has_run_out(config.patience))
         with self.stops, closing(progress):
-            while step < config.num_steps:
+            while step < config.num_steps and not self.ends_early:
                 # Signals and clocks differ between processes. The burst makes them agree.
                 count = self._burst_length(step)
                 overdue = time.monotonic() - saved_at > SAVE_SECONDS
@@ -87,7 +94,7 @@ class Loop:
                 while len(self.unread) > (0 if save or stop or self._validates(step) else 1):
                     asked, overdue = self._read(state, progress)
                     stop, save = stop or asked, save or (overdue and not every)
-                if save or stop:
+                if save or stop or self.ends_early:
                     saved_at = time.monotonic()
                     self._save(state, step)
                 if stop:
@@ -95,7 +102,7 @@ class Loop:
                 if not self.unread:  # validating and saving are no part of a step's time
                     self.read_at = time.monotonic()
         if stop := highest(self.stops.number):  # it came during the last step, or its save
-            raise Stopped(f"Stopped and saved at step {config.num_steps}.", stop)
+            raise Stopped(f"Stopped and saved at step {step}.", stop)
         return state
 
     def _burst_length(self, step: int) -> int:
@@ -131,21 +138,30 @@ class Loop:
             return
         line = self.tally.take_means()
         if validate and len(self.data.validation.labels):
-            self.validation = figures = self.evaluator.figures(state, self.data.validation)
-            if not np.isfinite(figures["loss"]):
-                raise self._diverged("validation loss is", step)
-            metric = self.task.headline
-            shown = [f"{k} {metric.show(x)}" for k, x in figures.items() if k.endswith(metric.name)]
-            text = "  ".join(shown).replace(f"_{metric.name}", "")
-            with self.stops.printing():
-                say(
-                    f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}"
-                )
-            line.update({f"validation_{name}": x for name, x in figures.items()})
+            figures = self._validate(state, step)
+            line.update({f"validation_{name}": x for name, x in figures.items() if x is not None})
             if pictures := self.evaluator.pictures(state, self.data.validation):
                 on_lead(lambda: self.logs.reconstructions(step, *pictures))
         self.tally.seconds = line["seconds"] = time.monotonic() - self.started
         on_lead(lambda: self.logs.metrics(step, line))
+
+    def _validate(self, state: State, step: int) -> dict[str, float]:
+        config, metric = self.config, self.task.headline
+        scored = self.evaluator.score(state, self.data.validation)
+        self.validation = figures = scored.means | scored.figures
+        if not np.isfinite(figures["loss"]):
+            raise self._diverged("validation loss is", step)
+        shown = [f"{k} {metric.show(x)}" for k, x in figures.items() if k.endswith(metric.name)]
+        text = "  ".join(shown).replace(f"_{metric.name}", "")
+        if "primary_length" in figures:
+            text += f"  primary length {figures['primary_length']:.2f}"
+        with self.stops.printing():
+            say(f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}")
+            self.collapse.validated(scored)
+        if watched := self.watched:
+            on_lead(lambda: self.best.consider(state, figures, watched, config.keep_best))
+            self.ends_early = on_lead(lambda: self.best.has_run_out(config.patience))
+        return figures
 
     def _save(self, state: State, step: int) -> None:
         arrays = serialization.to_state_dict(jax.device_get(state))
@@ -153,6 +169,8 @@ class Loop:
             raise self._diverged("weights are", step)
         self.tally.seconds = time.monotonic() - self.started
         tree = {"state": arrays, "tally": jax.tree.map(np.asarray, vars(self.tally))}
+        if self.watched:
+            tree["best"] = jax.tree.map(np.asarray, vars(self.best))
         on_lead(lambda: self.folder.checkpoints.save(step, tree))
 
     def _diverged(self, what: str, step: int) -> Diverged:

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
+from capsjax.models.build import pretrained_backbone
+
 
 def build_schedule(config: ConfigDict) -> optax.Schedule:
     peak, schedule = config.learning_rate, config.schedule
@@ -21,6 +23,17 @@ def build_schedule(config: ConfigDict) -> optax.Schedule:
 
 
 def build_optimiser(config: ConfigDict) -> optax.GradientTransformation:
+    if not (
+        pretrained_backbone(config)
+        and config.model.options.get("fine_tune", config.model.fine_tune)
+    ):
+        return _at_one_rate(config)
+    slower = optax.scale(config.optimiser.backbone_rate)
+    in_backbone = optax.masked(slower, lambda params: {key: key == "backbone" for key in params})
+    return optax.chain(_at_one_rate(config), in_backbone)
+
+
+def _at_one_rate(config: ConfigDict) -> optax.GradientTransformation:
     rate, decay = build_schedule(config), config.optimiser.weight_decay
     if config.optimiser.name == "muon":
         return optax.contrib.muon(

@@ -12,8 +12,15 @@ from capsjax.data.preprocess import KEPT_AREA, PHOTO_AREA
 from capsjax.layers.routed import SHORTHAND
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.anatomy import dissect
-from capsjax.models.build import build_model, flat_options, owned_options, rule_name
+from capsjax.models.build import (
+    build_model,
+    flat_options,
+    owned_options,
+    pretrained_backbone,
+    rule_name,
+)
 from capsjax.tasks import TASKS, Task
+from capsjax.training.features import features_last
 
 # With no length set, a run lasts MOST_EPOCHS or WORK, about five minutes on two cores,
 # whichever comes first. Counting work and not time keeps it reproducible.
@@ -26,7 +33,7 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
     height, width, channels = shape = data.preprocessing.shape
     config.task = TASKS.name_of(type(task))
     config.data.image_size, config.data.channels = data.train.fields["images"].shape[:2], channels
-    for key in ("data.path", "init_from"):
+    for key in ("data.path", "init_from", "model.backbone_weights"):
         if config[key] is not None:
             assign(config, key, Path(config[key]).expanduser().resolve())
     if config.data.balanced is None:
@@ -35,7 +42,7 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
         # The error is a sum over pixels: keep the share that the paper gives it at 28x28.
         config.loss.reconstruction_weight = 0.0005 * (28 * 28 / (height * width * channels))
     if config.model.stem_channels is None:
-        config.model.stem_channels = _stem(height * width)
+        config.model.stem_channels = () if pretrained_backbone(config) else _stem(height * width)
     _write_out_defaults(config)
 
     anatomy = dissect(build_model(config, task.num_outputs), shape, task.num_outputs)
@@ -46,7 +53,9 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
     if config.num_steps is None and config.num_epochs is not None:
         config.num_steps = math.ceil(config.num_epochs * epoch)
     elif config.num_steps is None:
-        affordable = WORK / anatomy.work / config.batch_size
+        # A frozen part makes one pass, where one that learns makes three.
+        work = anatomy.work + (0 if features_last(config) else anatomy.frozen_work / 3)
+        affordable = WORK / work / config.batch_size
         config.num_steps = max(FEWEST_STEPS, math.ceil(min(affordable, MOST_EPOCHS * epoch)))
     if config.eval_every_steps is None:
         cheap = 4 * len(data.validation.labels) / config.batch_size  # under a tenth of the time

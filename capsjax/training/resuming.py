@@ -1,6 +1,6 @@
 """Decides whether a folder's run may go on, and finds the state that training starts from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from flax import traverse_util
 from ml_collections import ConfigDict
@@ -9,7 +9,8 @@ from capsjax.config.reading import assign, flatten
 from capsjax.config.schema import KEYS
 from capsjax.errors import CapsjaxError, argument, listing, setting
 from capsjax.models.build import pin_switches
-from capsjax.runs.checkpoints import Tree
+from capsjax.models.pretrained.base import FROZEN
+from capsjax.runs.checkpoints import Tree, kept_state
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.record import Record
 from capsjax.training.processes import say
@@ -19,12 +20,19 @@ from capsjax.training.steps import State
 FREE_KEYS = {name for name, key in KEYS.items() if key.free_on_resume}
 
 
-def keep_choices(config: ConfigDict, earlier: ConfigDict) -> None:
+def keep_choices(config: ConfigDict, earlier: ConfigDict, overridden: Collection[str]) -> None:
     """Fills in unset keys as a run of format 1 has them, since its release chose them otherwise."""
     keys = [f"model.{key}" for key in config.model] + ["data.image_size", "data.channels"]
     for key in keys + ["num_steps"] * (config.num_epochs is None):
-        if config[key] is None and key not in ("model.loss", "model.backbone", "model.fast"):
+        if config[key] is None and key not in (
+            "model.loss",
+            "model.backbone",
+            "model.backbone_weights",
+            "model.fast",
+        ):
             assign(config, key, earlier[key])
+    if "model.normalise_primary" not in overridden:  # which a shipped config has gained since
+        config.model.normalise_primary = False
     pin_switches(config)
 
 
@@ -56,7 +64,8 @@ def finished_summary(
             f"may change on resuming. Undo the change, or choose another {argument('workdir')}."
         )
     summary = folder.summary()
-    return summary if summary and summary["steps"] >= config.num_steps else None
+    done = summary and (summary["steps"] >= config.num_steps or summary.get("stopped_early"))
+    return summary if done else None
 
 
 def resume(folder: RunFolder, config: ConfigDict) -> Tree:
@@ -81,14 +90,15 @@ def resume(folder: RunFolder, config: ConfigDict) -> Tree:
 def borrow_weights(state: State, source: RunFolder) -> State:
     """Takes each array of another run that has the same name and shape."""
     source.record()
-    theirs = traverse_util.flatten_dict(source.checkpoints.restore()["state"]["variables"])
+    theirs = traverse_util.flatten_dict(kept_state(source.checkpoints.restore())["variables"])
     ours = traverse_util.flatten_dict(state.variables)
+    theirs = {key: x for key, x in theirs.items() if key[0] != FROZEN}  # which are as published
     fitting = {key: x for key, x in theirs.items() if key in ours and x.shape == ours[key].shape}
     if not any(x.ndim > 1 for x in fitting.values()):
         raise CapsjaxError(
             f"No layer of {source.path} fits this model. Use the model settings of its config.json."
         )
-    fresh = ["/".join(key[1:]) for key in ours if key not in fitting]
+    fresh = ["/".join(key[1:]) for key in ours if key not in fitting and key[0] != FROZEN]
     rest = f" These do not fit, and start afresh: {listing(fresh)}." if fresh else ""
     say(f"Starting from the weights of {source.path}.{rest}")
     return state._replace(variables=traverse_util.unflatten_dict({**ours, **fitting}))

@@ -14,8 +14,12 @@ from ml_collections import ConfigDict
 
 from capsjax.data.augment import augment
 from capsjax.data.examples import Field
+from capsjax.layers.routed import RoutedLayer, as_capsules
+from capsjax.models.pretrained.base import FROZEN, given_frozen_features
 from capsjax.ops.precision import products_at
 from capsjax.tasks.base import Batch, Task, Values
+
+NOTES = "trainer_notes"  # a Flax collection, in which a pass leaves what the log is to have
 
 
 class State(NamedTuple):
@@ -74,28 +78,30 @@ class Steps:
             params = state.variables["params"]
             updates, optimiser = self.optimiser.update(gradients, state.optimiser, params)
         params = optax.apply_updates(params, updates)
-        return State(state.step + 1, {**collections, "params": params}, optimiser), values
+        return State(
+            state.step + 1, {**state.variables, **collections, "params": params}, optimiser
+        ), values
 
     def gradients(self, state: State, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
         """Gives gradients, updated collections and metrics, each a mean over the global batch."""
-        collections = dict(state.variables)
-        params = collections.pop("params")
+        params = state.variables["params"]
+        collections = {k: x for k, x in state.variables.items() if k not in ("params", FROZEN)}
         key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
         keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
         batch = {**self.augmented(keys, self._scaled(batch)), "keys": keys}
         pieces, headline = self.config.accumulate_steps, self.task.headline.name
 
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
+            variables = {**state.variables, **collections, "params": params}
             with nn.intercept_methods(self._batch_norm_across_devices):
-                output, collections = self.model.apply(
-                    {**collections, "params": params},
-                    part["images"],
-                    self.task.hint(part["labels"]),
+                output, collections, values = self._apply(
+                    variables,
+                    part,
+                    list(collections),
                     train=True,
-                    mutable=list(collections),
                     rngs={"dropout": part["keys"][0]},
                 )
-            values = self.task.loss(output, part, state.step, self.config)
+            values |= self.task.loss(output, part, state.step, self.config)
             values[headline] = self.task.statistics(output.scores, part["labels"])[headline]
             values = jax.tree.map(jnp.mean, values)
             return values["loss"], (collections, values)
@@ -116,28 +122,43 @@ class Steps:
             values = jax.tree.map(jnp.mean, values)
         return self._across(lax.pmean, (gradients, collections, values))
 
-    def evaluate(self, state: State, batch: Batch) -> tuple[Values, Values, Values]:
-        """Sums the losses and the statistics of the global batch, and gathers any pictures.
-
-        Examples from the position `batch["count"]` on are filling, and are left out of the sums.
-        """
-        counted, positions = batch["positions"] < batch["count"], batch["positions"]
-        batch = self._scaled(batch)
-        images, labels = batch["images"], batch["labels"]
+    def evaluate(self, state: State, batch: Batch) -> tuple[Array, Values, Values, list[Array]]:
+        """Gathers each example's position, losses and statistics, and any pictures of it."""
+        positions, batch = batch["positions"], self._scaled(batch)
         with products_at(self.config.precision):
-            hint = self.task.hint(labels)
-            output: Any = self.model.apply(state.variables, images, hint, train=False)
-        losses = self.task.loss(output, batch, state.step, self.config)
-        sums = jax.tree.map(
-            lambda x: jnp.sum(x.T, -1, jnp.float32, where=counted).T,
-            (losses, self.task.statistics(output.scores, labels)),
-        )
-        drawn = self.task.picture(output, labels)
-        pictures = (
-            {} if drawn is None else {"images": images, "drawn": drawn, "positions": positions}
-        )
+            output, _, values = self._apply(state.variables, batch, [], train=False)
+        values |= self.task.loss(output, batch, state.step, self.config)
+        statistics = self.task.statistics(output.scores, batch["labels"])
+        drawn = self.task.picture(output, batch["labels"])
+        pictures = [] if drawn is None else [batch["images"], drawn]
         gather = partial(lax.all_gather, tiled=True)
-        return *self._across(lax.psum, sums), self._across(gather, pictures)
+        return self._across(gather, (positions, values, statistics, pictures))
+
+    def _apply(
+        self, variables: Any, batch: Batch, mutable: list[str], **mode: Any
+    ) -> tuple[Any, dict[str, Any], Values]:
+        """Gives the network's output, its `mutable` collections, and any "primary_length".
+
+        That is each example's mean activation of the children of the first routed layer.
+        """
+        noted: list[bool] = []
+
+        def note(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            routes = isinstance(context.module, RoutedLayer) and context.method_name == "__call__"
+            if routes and not noted:
+                children = as_capsules(*args, **kwargs).activations
+                noted.append(context.module.sow(NOTES, "primary", children))
+            return call(*args, **kwargs)
+
+        images, hint = batch["images"], self.task.hint(batch["labels"])
+        with nn.intercept_methods(note), given_frozen_features(batch.get("features")):
+            output, changed = self.model.apply(
+                variables, images, hint, mutable=[*mutable, NOTES], **mode
+            )
+        values, notes = {}, jax.tree.leaves(changed.get(NOTES))
+        if notes and notes[0].size % len(images) == 0:
+            values["primary_length"] = notes[0].reshape(len(images), -1).mean(1)
+        return output, {kind: changed[kind] for kind in mutable}, values
 
     def augmented(self, keys: Array, batch: Batch) -> Batch:
         """Every picture of an example gets the example's key, and so they all move together."""

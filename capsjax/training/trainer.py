@@ -1,5 +1,6 @@
 """One launch of training, from a config to a summary."""
 
+import dataclasses
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, closing
@@ -14,8 +15,9 @@ from capsjax.config.reading import complete, flatten
 from capsjax.config.schema import KEYS
 from capsjax.data.dataset import Dataset
 from capsjax.errors import CapsjaxError, argument, setting, warn
-from capsjax.models.anatomy import dissect
-from capsjax.models.build import build_model
+from capsjax.models.anatomy import Anatomy, dissect
+from capsjax.models.build import build_model, pretrained_backbone
+from capsjax.models.pretrained.weights import with_pretrained_weights
 from capsjax.runs.assemble import assemble
 from capsjax.runs.checkpoints import fit
 from capsjax.runs.folder import RunFolder
@@ -23,8 +25,12 @@ from capsjax.runs.opening import source_of
 from capsjax.runs.record import Record
 from capsjax.tasks.base import Figures, Task
 from capsjax.training import devices, resuming
-from capsjax.training.announcing import banner, conclusion
+from capsjax.training.announcing import banner, conclusion, hint_at_backbone
+from capsjax.training.best import Best, watched_metric
+from capsjax.training.collapse import CollapseWatch
+from capsjax.training.concluding import final_figures
 from capsjax.training.evaluation import Evaluator
+from capsjax.training.features import features_last, with_features
 from capsjax.training.feed import Feed
 from capsjax.training.loop import Loop, Tally
 from capsjax.training.optimiser import build_optimiser
@@ -32,15 +38,19 @@ from capsjax.training.processes import elect_lead, from_lead, is_lead, on_lead, 
 from capsjax.training.resolve import resolve
 from capsjax.training.steps import State, Steps
 
+LOCAL_KEYS = ("data.path", "model.backbone_weights")  # which may differ between machines
+
 
 def prepare(
-    config: ConfigDict, folder: RunFolder, arrays: Any = None
+    config: ConfigDict, folder: RunFolder, arrays: Any = None, overridden: Collection[str] = ()
 ) -> tuple[ConfigDict, Dataset, Record]:
     """Loads the data and resolves the config, keeping what any run in `folder` has settled."""
     stored = on_lead(lambda: folder.record().to_json() if folder.has_results() else None)
     earlier = Record.from_json(stored) if stored else None
     if earlier and earlier.first_format == 1:
-        resuming.keep_choices(config, complete(on_lead(lambda: folder.config().to_dict())))
+        resuming.keep_choices(
+            config, complete(on_lead(lambda: folder.config().to_dict())), overridden
+        )
     data, task = assemble(
         config, source_of(config, arrays, earlier.first_format if earlier else None), earlier
     )
@@ -54,15 +64,19 @@ def launch(
     devices.check_batch_size(config.batch_size, config.accumulate_steps)
     elect_lead(max(folder.checkpoints.steps(), default=0))
     on_lead(folder.require_run_or_empty)
-    config, data, record = prepare(config, folder, arrays)
+    size_is_ours = config.data.image_size is None
+    config, data, record = prepare(config, folder, arrays, overridden)
     task = record.task
+    watched_metric(config, task, len(data.validation.labels))  # to refuse a mistake at once
     _check_fractions(config, data, overridden if record.first_format > 1 else ())
-    settings = {key: x for key, x in flatten(config.to_dict()).items() if key != "data.path"}
+    settings = {key: x for key, x in flatten(config.to_dict()).items() if key not in LOCAL_KEYS}
     require_same(record.fingerprint + repr(settings), "config or data")
 
     steps = build_steps(config, data, task)
     anatomy = dissect(steps.model, data.preprocessing.shape, task.num_outputs)
     say(banner(config, data, task, anatomy, folder.path))
+    if size_is_ours and not anatomy.backbone:
+        hint_at_backbone(data)
     devices.require_device_memory(
         5 * 4 * anatomy.parameters,  # float32 weights, gradients, Adam's moments, a copy to save
         f"A model of {anatomy.parameters:,} parameters",
@@ -76,13 +90,18 @@ def launch(
             on_lead(lambda: stack.enter_context(folder.locked()))
             summary = on_lead(finished)
         if summary is not None:
+            remedy = (
+                "Choose"
+                if summary.get("stopped_early")
+                else "Raise its length to extend it, or choose"
+            )
             say(
                 f"This run has already finished, at step {summary['steps']}. "
-                f"Raise its length to extend it, or choose another {argument('workdir')}."
+                f"{remedy} another {argument('workdir')}."
             )
         else:
             try:
-                summary = _train(steps, Feed(config, data, anatomy.work), record, folder)
+                summary = _train(steps, data, anatomy, record, folder)
             except BrokenPipeError:  # the output has closed, and the disk is not to blame
                 raise
             except OSError as error:
@@ -90,7 +109,7 @@ def launch(
                     f"Cannot write to {folder.path}: {error.strerror or error}. If the disk is "
                     "full, free some space. Training again resumes from the last checkpoint."
                 ) from error
-    say(conclusion(summary, data, task))
+    say(conclusion(summary, config, data, task))
 
 
 def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[str]) -> None:
@@ -110,27 +129,36 @@ def build_steps(config: ConfigDict, data: Dataset, task: Task) -> Steps:
     return Steps(config, model, task, fields, build_optimiser(config), devices.axis_name())
 
 
-def _train(steps: Steps, feed: Feed, record: Record, folder: RunFolder) -> Figures:
+def _train(
+    steps: Steps, data: Dataset, anatomy: Anatomy, record: Record, folder: RunFolder
+) -> Figures:
     from capsjax.training.logs import Logs  # late, since it loads TensorBoard's writer
 
-    started, config, task, data = time.monotonic(), steps.config, steps.task, feed.data
-    state, tally = _starting_point(steps, folder)
-    first = int(state.step)
+    started, config, task = time.monotonic(), steps.config, steps.task
+    state, tally, best = _starting_point(steps, folder)
+    if anatomy.backbone and anatomy.frozen_work and features_last(config):
+        data = with_features(data, anatomy.backbone, state.variables, config)
+        steps = dataclasses.replace(steps, fields=data.train.fields)
+    feed, state, first = Feed(config, data, anatomy.work), devices.place(state), int(state.step)
     train_burst, step_bytes = _compile(steps, state, feed)
     piece = config.batch_size // config.accumulate_steps
     evaluator = Evaluator(devices.parallel(steps.evaluate), task, piece)
     on_lead(lambda: folder.begin(config, record, data))
     with ExitStack() as stack:
-        logs: Any = stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None
-        started -= tally.seconds
-        loop = Loop(config, data, task, folder, feed, train_burst, evaluator, tally, started, logs)
+        loop = Loop(
+            *(config, data, task, folder, feed, train_burst, evaluator, tally),
+            started=started - tally.seconds,
+            logs=stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None,
+            collapse=CollapseWatch(config),
+            best=best,
+            watched=watched_metric(config, task, len(data.validation.labels)),
+        )
         state = loop.run(state)
-    summary = _final_figures(evaluator, state, data, loop.validation) | {
-        "steps": config.num_steps,
+    summary = final_figures(loop, state) | {
         "devices": jax.device_count(),
         "resumed_from_step": first,
         "train_seconds": tally.seconds,
-        "parameters": sum(x.size for x in jax.tree.leaves(state.variables["params"])),
+        "parameters": anatomy.parameters,
         "step_seconds": float(np.median(loop.step_seconds)) if loop.step_seconds else None,
         "step_bytes": step_bytes,
     }
@@ -138,41 +166,30 @@ def _train(steps: Steps, feed: Feed, record: Record, folder: RunFolder) -> Figur
     return summary
 
 
-def _final_figures(
-    evaluator: Evaluator, state: State, data: Dataset, validation: Figures
-) -> Figures:
-    """Scores the held-out splits. Each figure of a split that is empty is None."""
-    task, count = evaluator.task, len(data.test.labels)
-    if not validation and len(data.validation.labels):
-        validation = evaluator.figures(state, data.validation)
-    test = evaluator.figures(state, data.test, warn=is_lead()) if count else {}
-    names = [x for x in test or validation or [task.headline.name] if not x.endswith("loss")]
-    figures = {f"test_{name}": test.get(name) for name in names}
-    figures |= {**(task.baselines(data.test.labels) if count else {}), "test_examples": count}
-    figures |= {f"validation_{name}": validation.get(name) for name in names}
-    for name, examples in data.other_tests.items() if count else ():
-        headline = task.headline.name
-        figures[f"{name}_test_{headline}"] = evaluator.figures(state, examples)[headline]
-    return figures
-
-
-def _starting_point(steps: Steps, folder: RunFolder) -> tuple[State, Tally]:
-    shapes = jax.eval_shape(steps.init)
-    state, tally = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), Tally()
+def _starting_point(steps: Steps, folder: RunFolder) -> tuple[State, Tally, Best]:
+    config, shapes, tally, best = steps.config, jax.eval_shape(steps.init), Tally(), Best()
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
     def find() -> None:
-        nonlocal state, tally
+        nonlocal state, tally, best
         if folder.has_results():
-            tree = resuming.resume(folder, steps.config)
+            tree = resuming.resume(folder, config)
             state = fit(shapes, tree["state"], folder.path)
             tally = Tally(**jax.tree.map(lambda x: x.item(), tree["tally"]))
+            saved = tree.get("best", {}).items()
+            best = Best(**{key: x if key == "variables" else x.item() for key, x in saved})
             return
         state = devices.run_once(steps.init)
-        if steps.config.init_from:
-            state = resuming.borrow_weights(state, RunFolder(steps.config.init_from))
+        if pretrained_backbone(config):
+            file = config.model.backbone_weights
+            state = state._replace(
+                variables=with_pretrained_weights(steps.model, state.variables, file)
+            )
+        if config.init_from:
+            state = resuming.borrow_weights(state, RunFolder(config.init_from))
 
     on_lead(find)
-    return devices.place(from_lead(state)), tally
+    return from_lead(state), tally, best
 
 
 def _compile(steps: Steps, state: State, feed: Feed) -> tuple[Any, int | None]:

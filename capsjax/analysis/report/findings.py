@@ -11,9 +11,10 @@ from capsjax.analysis.outcomes import rank_mistakes
 from capsjax.analysis.probe import require_one_class, rule_of
 from capsjax.analysis.report.embedding import picture_uri
 from capsjax.analysis.report.sliders import sliders_for
-from capsjax.analysis.report.subject import Subject
+from capsjax.analysis.report.subject import CHOSEN, Subject
 from capsjax.analysis.routing_effect import SIGNIFICANCE, mcnemar_p_value
 from capsjax.analysis.steps import VIEWS, shown_classes, support_pictures
+from capsjax.analysis.thresholds import curves_from
 from capsjax.analysis.viewpoint import TRANSFORMATIONS
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.folder import RunFolder
@@ -56,6 +57,22 @@ def worst_confusions(counts: np.ndarray, names: Sequence[str]) -> Finding:
     pairs = np.argwhere(wrong > least if tied else wrong >= least)
     worst = sorted(((names[i], names[j], wrong[i, j]) for i, j in pairs), key=lambda x: -x[2])
     return {"worst": worst, "tied": tied, "times_tied": least}
+
+
+def thresholds(subject: Subject) -> Finding:
+    run = subject.run
+    roc, precision_recall = curves_from(run, subject.scores, subject.test.labels)
+    return {
+        "roc": analysis.plot_roc_curves(roc, run.class_names),
+        "precision_recall": analysis.plot_precision_recall_curves(
+            precision_recall, run.class_names
+        ),
+    }
+
+
+def saliency(subject: Subject) -> Finding:
+    result = analysis.saliency(subject.run, subject.test.images[subject.chosen[:CHOSEN]])
+    return {"saliency": analysis.plot_saliency(result, subject.run.class_names)}
 
 
 def mistakes(subject: Subject) -> Finding:
@@ -177,6 +194,6 @@ def _require_choice(subject: Subject) -> None:
 
 
 FINDINGS: list[Callable[[Subject], Finding]] = [
-    *(curves, confusion, mistakes, reconstructions, perturbations, sliders, couplings, steps),
-    *(equivariance, scrambling, changes, iterations, entropy, activity),
+    *(curves, confusion, thresholds, mistakes, saliency, reconstructions, perturbations, sliders),
+    *(couplings, steps, equivariance, scrambling, changes, iterations, entropy, activity),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from capsjax.analysis.probe import (
     Split,
     classifier,
-    described_images,
+    in_memory,
     is_multi_label,
     require_one_class,
     scores_of,
@@ -24,6 +24,9 @@ CHOSEN, MOST_CHOSEN = 8, 16
 # Routing is judged on the whole split up to this `Anatomy.work` times images. That admits the quick
 # start's network on 10,000 images. Counting work and not time gives every machine the same images.
 QUICK_WORK = 1e11
+# Some 40 changed copies of each sampled image pass through the network. A pretrained backbone makes
+# only a few passes a second on a CPU.
+SAMPLED, SAMPLED_UNDER_BACKBONE = 500, 16
 
 
 class Subject:
@@ -42,7 +45,7 @@ class Subject:
         other: Run | None,
         data: str | None,
         chosen: Sequence[int],
-        examples: int,
+        examples: int | None,
         split: str | None = None,
     ) -> None:
         if other and (odd := set(run.class_names) ^ set(other.class_names)):
@@ -52,7 +55,11 @@ class Subject:
             )
         self.run, self.other = run, other
         self.task, self.multiple = classifier(run), is_multi_label(run)
-        self.description, self.test = described_images(run, data, split)
+        self.description, found = run.labelled(data, split)
+        self.test, self.groups = in_memory(found), found.identity.groups
+        if examples is None:
+            costly = any(x and x.anatomy.backbone for x in (run, other))
+            examples = SAMPLED_UNDER_BACKBONE if costly else SAMPLED
         size = len(self.test.labels)
         if len(chosen) > MOST_CHOSEN or not all(0 <= row < size for row in chosen):
             raise CapsjaxError(
@@ -84,9 +91,10 @@ class Subject:
     def scores(self) -> np.ndarray:
         return scores_of(self.run, self.test.images)
 
-    @property
-    def accuracy(self) -> float:
-        return self.task.matching(self.task.predict(self.scores), self.test.labels).mean()
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        statistics = self.task.statistics_on_host(self.scores, self.test.labels)
+        return self.task.figures_with_intervals(statistics, self.groups)
 
     def label_of(self, row: int) -> str:
         return name_of(self.test.labels[row], self.run.class_names)

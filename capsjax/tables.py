@@ -35,4 +35,4 @@ def csv_text(rows: Rows) -> str:
 def _as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     formula = cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if formula and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
+    return f"'{cell}" if formula and not re.fullmatch(r"-\d+(\.\d+)?(e[-+]\d+)?", cell) else cell

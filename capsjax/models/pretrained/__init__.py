@@ -1,0 +1,1 @@
+"""Backbones whose weights others have trained and published."""

@@ -1,0 +1,116 @@
+"""A published network as a row of blocks, of which the first are frozen and the rest may learn."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from capsjax.errors import CapsjaxError, setting
+
+FROZEN = "frozen"  # the Flax collection of the weights that training never changes
+# All three networks were trained on pixels standardised by ImageNet's mean and deviation.
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+Weight = Callable[..., Array]  # gives the array of this name and these sizes
+
+
+class Pretrained(nn.Module):
+    """Maps grey or colour images in [0, 1] to a feature map.
+
+    Each array has the name and the shape that it has in the published file. `init` gives zeros,
+    and `capsjax.with_pretrained_weights` fills them in.
+
+    Attributes:
+      fine_tune: how many of the last blocks learn, or "all", which includes the stem.
+      grid: if the map has more rows or columns than this, neighbouring ones are averaged.
+    """
+
+    repository: ClassVar[str]  # on the Hugging Face hub
+    num_blocks: ClassVar[int]
+    smallest_side: ClassVar[int] = 1
+    pixel_work: ClassVar[int]  # multiply-adds for each pixel of an image, in one forward pass
+    fine_tune: int | str = 0
+    grid: int | None = None
+
+    def stem(self, weight: Weight, pixels: Array) -> Array:
+        raise NotImplementedError
+
+    def block(self, weight: Weight, x: Array, index: int) -> Array:
+        raise NotImplementedError
+
+    def feature_map(self, weight: Weight, x: Array, size: tuple[int, ...]) -> Array:
+        """Turns the last block's result into a map, for images of this height and width."""
+        return x
+
+    def __call__(self, images: Array) -> Array:
+        if images.shape[3] not in (1, 3):
+            raise CapsjaxError(
+                f"A pretrained backbone takes grey or colour images, and these have "
+                f"{images.shape[3]} channels. Convert them, or use a network without one."
+            )
+        if min(images.shape[1:3]) < self.smallest_side:
+            raise CapsjaxError(
+                f"Images of {images.shape[1]}x{images.shape[2]} are too small for this backbone. "
+                f"Raise {setting('data.image_size')} to {self.smallest_side} or more."
+            )
+        stages = range(self.frozen_stages, self.num_blocks + 2)
+        return self._through(stages, self.frozen_part(images), images.shape[1:3], "params")
+
+    def frozen_part(self, images: Array) -> Array:
+        """Computes all that no training changes, so that a trainer need do it only once."""
+        return self._through(range(self.frozen_stages), images, images.shape[1:3], FROZEN)
+
+    @property
+    def frozen_stages(self) -> int:
+        """The stages are the stem, each block, and the feature map."""
+        if self.fine_tune == "all":
+            return 0
+        if self.fine_tune not in range(self.num_blocks + 1):
+            raise CapsjaxError(
+                f"Cannot fine-tune {self.fine_tune} blocks of a backbone that has "
+                f"{self.num_blocks}. Lower {setting('model.fine_tune')}, or set it to all."
+            )
+        return self.num_blocks + 1 - int(self.fine_tune) if self.fine_tune else self.num_blocks + 2
+
+    @nn.compact
+    def _through(self, stages: range, x: Array, size: tuple[int, ...], collection: str) -> Array:
+        def weight(name: str, *shape: int, learns: bool = True) -> Array:
+            return self.variable(collection if learns else FROZEN, name, jnp.zeros, shape).value
+
+        for stage in stages:
+            if stage == 0:
+                mean, deviation = np.array(IMAGENET, "f").reshape(2, 1, 1, 1, 3)
+                x = self.stem(weight, (x - mean) / deviation)
+            elif stage <= self.num_blocks:
+                x = self.block(weight, x, stage - 1)
+            else:
+                x = pooled(self.feature_map(weight, x, size), self.grid)
+        return x
+
+
+def pooled(features: Array, grid: int | None) -> Array:
+    """Averages a map over `grid` equal strips each way. A position may count towards two."""
+    if grid is None or max(features.shape[1:3]) <= grid:
+        return features
+
+    def shares(side: int) -> np.ndarray:
+        strips = min(side, grid)
+        fine = np.eye(side, dtype=np.float32).repeat(strips, 0)
+        return fine.reshape(strips, side, side).mean(1)
+
+    return jnp.einsum("ih,jw,bhwc->bijc", *map(shares, features.shape[1:3]), features)
+
+
+@contextmanager
+def given_frozen_features(features: Array | None) -> Iterator[None]:
+    """Has a network take `features`, unless None, for the result of `Pretrained.frozen_part`."""
+
+    def substitute(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        known = features is not None and context.method_name == "frozen_part"
+        return features if known else call(*args, **kwargs)
+
+    with nn.intercept_methods(substitute):
+        yield

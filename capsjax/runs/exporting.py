@@ -1,0 +1,84 @@
+"""Turns a run's model into a file that runs without capsjax: StableHLO, or LiteRT."""
+
+import dataclasses
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from capsjax.errors import CapsjaxError
+from capsjax.models.base import ImageModel
+from capsjax.ops.precision import products_at
+from capsjax.runs.record import stored_form
+from capsjax.runs.run import Run
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def as_stablehlo(run: Run) -> bytes:
+    """Gives a function of any number of images, for JAX."""
+    shape = (*jax.export.symbolic_shape("batch"), *run.image_shape)
+    exporter = jax.export.export(jax.jit(_scorer(run, run.model)), platforms=PLATFORMS)
+    return bytes(exporter(jax.ShapeDtypeStruct(shape, "float32")).serialize())
+
+
+def as_litert(run: Run) -> bytes:
+    """Gives a function of one image, which is also a zip archive of `description` and the labels.
+
+    That is how LiteRT's own tools attach files to a model.
+    """
+    try:
+        import tensorflow as tf
+        from jax.experimental import jax2tf
+    except ImportError:
+        raise CapsjaxError(
+            "Writing LiteRT needs TensorFlow, though running the file does not. "
+            "Run: pip install tensorflow"
+        ) from None
+
+    model = run.model
+    if isinstance(model, ImageModel):  # LiteRT has kernels of its own, and lacks bfloat16
+        model = model.clone(fast=False, dtype="float32")
+    function = jax2tf.convert(_scorer(run, model), with_gradient=False)
+    signature = [tf.TensorSpec((1, *run.image_shape), name="images")]
+    module = tf.Module()
+    module.run = tf.function(
+        lambda images: {"scores": function(images)}, signature, autograph=False
+    )
+    try:
+        converter = tf.lite.TFLiteConverter.from_concrete_functions(
+            [module.run.get_concrete_function()], module
+        )
+        content = io.BytesIO(converter.convert())
+    except Exception as error:  # TensorFlow has no public class for a failed conversion
+        cause = str(error).partition("\n")[0][:200]
+        raise CapsjaxError(
+            f"TensorFlow cannot convert this network to LiteRT: {cause}. "
+            "Upgrade TensorFlow, or export to a .stablehlo file."
+        ) from error
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.writestr("capsjax.json", json.dumps(description(run), indent=2))
+    return content.getvalue()
+
+
+def description(run: Run) -> dict[str, Any]:
+    """Says how to prepare an image for the exported model, and how to read its scores."""
+    task, to = stored_form(run.task), run.record.preprocessing
+    fixed = {"resize": "bilinear, with antialiasing, as in Pillow", "divide_by": 255}
+    return {
+        "class_names": task.pop("class_names"),
+        "task": task,
+        "preprocessing": dataclasses.asdict(to) | fixed,
+        "step": run.step,
+    }
+
+
+def _scorer(run: Run, model: Any) -> Callable[[jax.Array], jax.Array]:
+    def scores(images: jax.Array) -> jax.Array:
+        with products_at(run.config.precision):
+            return model.apply(run.variables, images, None, train=False).scores
+
+    return scores

@@ -1,0 +1,179 @@
+"""What a sweep's runs add up to: means, spreads, intervals, and the tables that show them."""
+
+import csv
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from capsjax.runs.folder import PREDICTIONS
+from capsjax.tasks.base import Figures, Metric, Table
+from capsjax.tasks.intervals import Interval, over_folds
+
+Settings = dict[str, str]  # overrides, as on the command line
+COSTS = ("parameters", "step_seconds", "step_bytes")
+
+
+class Result(NamedTuple):
+    """Describes one run. Its summary is empty if it diverged."""
+
+    tuned: Settings
+    fold: int | None
+    seed: int
+    folder: Path
+    summary: Figures
+
+    def predictions(self) -> Table:
+        with (self.folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
+            return list(csv.reader(file))
+
+
+class Row(NamedTuple):
+    variant: Settings
+    results: list[Result]
+
+    @property
+    def name(self) -> str:
+        return _words(self.variant) or "as configured"
+
+    @property
+    def tuned(self) -> str:
+        """This is the chosen trial, or each fold's if they differ."""
+        chosen = list({x.fold: _words(x.tuned) for x in self.results}.values())
+        return "; ".join(chosen) if len(set(chosen)) > 1 else chosen[0]
+
+    @property
+    def seeds(self) -> int:
+        return len({x.seed for x in self.results if x.summary})
+
+    @property
+    def diverged(self) -> int:
+        return sum(not x.summary for x in self.results)
+
+    @property
+    def folds(self) -> int:
+        return len({x.fold for x in self.results} - {None})
+
+    def values(self, key: str) -> dict[int, float]:
+        """Gives a figure by seed, or if there are folds, each fold's mean over its seeds."""
+        found: dict[int, list[float]] = {}
+        for x in (x for x in self.results if x.summary.get(key) is not None):
+            found.setdefault(x.seed if x.fold is None else x.fold, []).append(x.summary[key])
+        return {unit: statistics.fmean(values) for unit, values in found.items()}
+
+    def mean(self, key: str) -> float | None:
+        return statistics.fmean(values.values()) if (values := self.values(key)) else None
+
+    def deviation(self, key: str) -> float | None:
+        """Gives the sample standard deviation."""
+        return statistics.stdev(values.values()) if len(values := self.values(key)) > 1 else None
+
+    def interval(self, metric: Metric) -> Interval:
+        ends = over_folds(list(self.values(f"test_{metric.name}").values()), self.folds)
+        return [min(max(x, 0), 1) for x in ends] if ends and metric.is_bounded else ends
+
+    def merit(self, metric: Metric) -> float:
+        """Gives the mean figure on validation, with the sign that makes higher better."""
+        mean = self.mean(f"validation_{metric.name}") or 0
+        return mean if metric.higher_is_better else -mean
+
+    def lead_over(self, other: "Row", metric: Metric) -> tuple[float | None, Interval]:
+        """Gives the mean difference in a test figure, paired by fold, and its interval."""
+        ours, theirs = (row.values(f"test_{metric.name}") for row in (self, other))
+        gaps = [ours[fold] - theirs[fold] for fold in ours if fold in theirs]
+        if other is self or not gaps or not self._shares_folds_with(other):
+            return None, None
+        return statistics.fmean(gaps), over_folds(gaps, self.folds)
+
+    def _shares_folds_with(self, other: "Row") -> bool:
+        """Two configs may cut the images differently, and then their folds are no pairs."""
+        ours, theirs = (
+            {x.fold: [line[0] for line in x.predictions()] for x in row.results if x.summary}
+            for row in (self, other)
+        )
+        return all(ours[fold] == theirs[fold] for fold in ours.keys() & theirs.keys())
+
+
+def _words(settings: Settings) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def _ranked(rows: list[Row], metric: Metric) -> list[Row]:
+    return sorted(rows, key=lambda row: (row.diverged, -row.merit(metric)))
+
+
+def figures_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
+    """Gives plain numbers, for a program."""
+    table = []
+    for row in _ranked(rows, metrics[0]):
+        figures: dict[str, float | None] = {"seeds": row.seeds, "diverged": row.diverged}
+        for key in (f"validation_{metrics[0].name}", f"test_{metrics[0].name}"):
+            figures |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
+        figures |= {key: row.mean(key) for key in COSTS}
+        for metric in metrics if row.folds else ():
+            key, (lead, paired) = f"test_{metric.name}", row.lead_over(rows[0], metric)
+            figures |= {"folds": row.folds, f"{key}_mean": row.mean(key)}
+            figures |= {f"{key}_std": row.deviation(key), **_ends(key, row.interval(metric))}
+            figures |= {f"{key}_difference": lead, **_ends(f"{key}_difference", paired)}
+        cells = ("" if x is None else f"{x:.10g}" for x in figures.values())
+        table.append([row.name, row.tuned, *cells])
+    return [["variant", "tuned", *figures], *table]
+
+
+def _ends(key: str, interval: Interval) -> dict[str, float | None]:
+    return dict(zip((f"{key}_low", f"{key}_high"), interval or (None, None), strict=True))
+
+
+def readable_table(rows: list[Row], metric: Metric) -> Table:
+    """Ranks the variants."""
+    label = "%" if metric.is_share else metric.name
+    table = [["variant", "tuned", "seeds", f"validation, {label}", f"test, {label}"]]
+    table[0] += ["parameters", "step, ms", "step, MB"]
+    for row in _ranked(rows, metric):
+        seeds = str(row.seeds) + (f", {row.diverged} diverged" if row.diverged else "")
+        spreads = (_spread(row, split, metric) for split in ("validation", "test"))
+        costs = zip(map(row.mean, COSTS), (1, 1e-3, 1e6), strict=True)
+        shown = ("" if x is None else f"{x / unit:,.0f}" for x, unit in costs)
+        table.append([row.name, row.tuned, seeds, *spreads, *shown])
+    if not any(row.tuned for row in rows):
+        return [[cells[0], *cells[2:]] for cells in table]
+    return table
+
+
+def folds_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
+    """Gives each test figure over the folds, with its paired difference from the first variant."""
+    table = [["test figure", "variant", "mean ± std", "95% interval"]]
+    table[0] += [f"less {rows[0].name}", "its 95% interval"]
+    for metric in metrics:
+        for row in rows:
+            lead, paired = row.lead_over(rows[0], metric)
+            own, paired_ends = (
+                " to ".join(_number(x, metric, sign) for x in ends or ())
+                for ends, sign in ((row.interval(metric), ""), (paired, "+"))
+            )
+            title = metric.title + ", %" * metric.is_share if row is rows[0] else ""
+            cells = [title, row.name, _spread(row, "test", metric), own]
+            table.append([*cells, _number(lead, metric, "+"), paired_ends])
+    return table if len(rows) > 1 else [cells[:4] for cells in table]
+
+
+def predictions_table(rows: list[Row]) -> Table:
+    """Joins the folds' test predictions, which have each example once for a variant and seed."""
+    lines: Table = []
+    for name, x in ((row.name, x) for row in rows for x in row.results if x.summary):
+        header, *own = x.predictions()
+        lines = lines or [["variant", "seed", "fold", *header]]
+        lines += ([name, str(x.seed), str(x.fold), *line] for line in own)
+    return lines
+
+
+def _spread(row: Row, split: str, metric: Metric) -> str:
+    both = row.mean(f"{split}_{metric.name}"), row.deviation(f"{split}_{metric.name}")
+    return " ± ".join(_number(x, metric) for x in both if x is not None)
+
+
+def _number(value: float | None, metric: Metric, sign: str = "") -> str:
+    if value is None:
+        return ""
+    if metric.is_bounded:
+        return f"{100 * value:{sign}.2f}" if metric.is_share else f"{value:{sign}.4f}"
+    return f"{value:{sign}.4g}"
