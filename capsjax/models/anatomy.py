@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from capsjax.errors import CapsjaxError, failure_in
-from capsjax.layers import Decoder, DenseCapsules, RoutingRule
+from capsjax.layers import Decoder, DenseCapsules, PrimaryCapsules, RoutingRule
 from capsjax.layers.convolution import Deferred
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.models.output import Output
@@ -56,6 +56,7 @@ class Anatomy:
     classes: Layer | None = None
     decoder: Layer | None = None
     backbone: Layer | None = None
+    normalises_primary: bool = False
     frozen_work: int = 0
     work: int = 0
 
@@ -98,6 +99,8 @@ def _dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int, _
                 found.classes = Layer(module.unbind()[0], module.path)
             elif isinstance(module, Decoder):
                 found.decoder = Layer(module.unbind()[0], module.path)
+            elif isinstance(module, PrimaryCapsules):
+                found.normalises_primary |= module.normalise
             elif isinstance(module, Pretrained):
                 found.backbone = Layer(module.unbind()[0], module.path)
                 whole = module.pixel_work * math.prod(args[0].shape[1:3])

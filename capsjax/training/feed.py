@@ -39,7 +39,7 @@ class Feed:
 
     def burst(self, first: int, count: int, stop: int = 0, overdue: bool = False) -> Batch:
         """Gives this process's share of `count` steps from `first`, for `Steps.train_burst`."""
-        batches = [self._batch(step) for step in range(first, first + count)]
+        batches = [self.batch(step) for step in range(first, first + count)]
         batches += batches[-1:] * (self.slots - count)
         among = batches[0]["positions"].shape[:-1]  # the devices, under pmap
         burst = {name: np.stack([x[name] for x in batches], len(among)) for name in batches[0]}
@@ -47,7 +47,8 @@ class Feed:
             "requests": np.tile(np.array([count, stop, overdue], np.int32), (*among, 1))
         }
 
-    def _batch(self, step: int) -> Batch:
+    def batch(self, step: int) -> Batch:
+        """Gives this process's share of one step."""
         rows = self.sampler.rows(step)
         if not self.resident:
             return devices.local_batch(self.data.draw(rows, self.seed, step))

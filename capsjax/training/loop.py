@@ -63,6 +63,7 @@ class Loop:
     tally: Tally
     started: float  # by time.monotonic, less the seconds of earlier launches
     logs: Any  # `Logs`, which only the lead has
+    settle: Callable[[State], State]  # makes a state fit to validate or to save
     collapse: CollapseWatch
     best: Best  # which only the lead keeps up
     watched: Metric | None  # what that goes by, if the run has any use for it
@@ -90,13 +91,13 @@ class Loop:
                 self.unread.append((step, values))
 
                 save = step == config.num_steps or bool(every and step % every == 0)
-                stop = 0
+                stop, state = 0, self.settle(state) if self._validates(step) else state
                 while len(self.unread) > (0 if save or stop or self._validates(step) else 1):
                     asked, overdue = self._read(state, progress)
                     stop, save = stop or asked, save or (overdue and not every)
                 if save or stop or self.ends_early:
                     saved_at = time.monotonic()
-                    self._save(state, step)
+                    self._save(state if self._validates(step) else self.settle(state), step)
                 if stop:
                     raise Stopped(f"Stopped and saved at step {step}.", stop)
                 if not self.unread:  # validating and saving are no part of a step's time

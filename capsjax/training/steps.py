@@ -85,22 +85,12 @@ class Steps:
     def gradients(self, state: State, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
         """Gives gradients, updated collections and metrics, each a mean over the global batch."""
         params = state.variables["params"]
-        collections = {k: x for k, x in state.variables.items() if k not in ("params", FROZEN)}
-        key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
-        keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
-        batch = {**self.augmented(keys, self._scaled(batch)), "keys": keys}
+        collections, batch = _changing(state.variables), self.training_inputs(state, batch)
         pieces, headline = self.config.accumulate_steps, self.task.headline.name
 
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
             variables = {**state.variables, **collections, "params": params}
-            with nn.intercept_methods(self._batch_norm_across_devices):
-                output, collections, values = self._apply(
-                    variables,
-                    part,
-                    list(collections),
-                    train=True,
-                    rngs={"dropout": part["keys"][0]},
-                )
+            output, collections, values = self.training_pass(variables, part)
             values |= self.task.loss(output, part, state.step, self.config)
             values[headline] = self.task.statistics(output.scores, part["labels"])[headline]
             values = jax.tree.map(jnp.mean, values)
@@ -121,6 +111,18 @@ class Steps:
             (gradients, collections), values = lax.scan(add, start, parts)
             values = jax.tree.map(jnp.mean, values)
         return self._across(lax.pmean, (gradients, collections, values))
+
+    def training_inputs(self, state: State, batch: Batch) -> Batch:
+        """Scales and augments a batch, and adds each example's random key."""
+        key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
+        keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
+        return {**self.augmented(keys, self._scaled(batch)), "keys": keys}
+
+    def training_pass(self, variables: Any, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
+        """Calls the network in training mode, and gives what `_apply` does."""
+        mutable, rngs = list(_changing(variables)), {"dropout": batch["keys"][0]}
+        with nn.intercept_methods(self._batch_norm_across_devices):
+            return self._apply(variables, batch, mutable, train=True, rngs=rngs)
 
     def evaluate(self, state: State, batch: Batch) -> tuple[Array, Values, Values, list[Array]]:
         """Gathers each example's position, losses and statistics, and any pictures of it."""
@@ -187,3 +189,8 @@ class Steps:
 
     def _across(self, collective: Callable[..., Any], tree: Any) -> Any:
         return collective(tree, self.axis_name) if self.axis_name else tree
+
+
+def _changing(variables: dict[str, Any]) -> dict[str, Any]:
+    """Picks the collections that a forward pass updates, such as BatchNorm's."""
+    return {kind: x for kind, x in variables.items() if kind not in ("params", FROZEN)}

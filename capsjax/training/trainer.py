@@ -36,6 +36,7 @@ from capsjax.training.loop import Loop, Tally
 from capsjax.training.optimiser import build_optimiser
 from capsjax.training.processes import elect_lead, from_lead, is_lead, on_lead, require_same, say
 from capsjax.training.resolve import resolve
+from capsjax.training.settling import settler
 from capsjax.training.steps import State, Steps
 
 LOCAL_KEYS = ("data.path", "model.backbone_weights")  # which may differ between machines
@@ -149,6 +150,7 @@ def _train(
             *(config, data, task, folder, feed, train_burst, evaluator, tally),
             started=started - tally.seconds,
             logs=stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None,
+            settle=settler(steps, feed) if anatomy.normalises_primary else lambda state: state,
             collapse=CollapseWatch(config),
             best=best,
             watched=watched_metric(config, task, len(data.validation.labels)),
