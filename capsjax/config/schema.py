@@ -199,8 +199,9 @@ def default_config() -> ConfigDict:
         group, _, last = name.rpartition(".")
         if group and group not in config:
             config[group] = ConfigDict()
-        unset = config_dict.placeholder(key.check.kind)
-        (config[group] if group else config)[last] = unset if key.default is None else key.default
+        loose = key.default is None or key.check.kind is object  # the default shows no one type
+        value = config_dict.FieldReference(key.default, key.check.kind) if loose else key.default
+        (config[group] if group else config)[last] = value
     for name in OPEN_GROUPS:
         config.model[name.removeprefix("model.")] = Options(type_safe=False)
     return config.lock()
