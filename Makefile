@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/python train.py --config=configs/quickstart.py
 
-test: $(VENV)/installed-dev
+test: $(VENV)/installed-dev $(VENV)/resnet18/model.safetensors
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,6 +20,10 @@ test-oldest: $(VENV)/installed-oldest
 # It installs nothing, so that it works offline and with whichever build of JAX is there.
 accelerator:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
+
+# Tests reach no network, so the one that needs these weights finds them here, or is skipped.
+$(VENV)/resnet18/model.safetensors: | $(VENV)/installed-dev
+	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k model.safetensors --local-dir $(@D)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 import tempfile
 from importlib.metadata import version
 
@@ -22,6 +23,7 @@ if os.environ.get("CAPSJAX_TEST_ON_DEVICE"):  # as `make accelerator` has it
 else:
     os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "1"
+os.environ["HF_HUB_CACHE"] = os.path.join(os.environ["XDG_CACHE_HOME"], "hub")
 
 import jax
 import numpy as np
@@ -32,6 +34,7 @@ from capsjax.cli import main
 
 
 def pytest_configure():
+    sys.modules["tensorflow"] = None  # which most users lack. The export to LiteRT has a process.
     gc.set_threshold(100_000, 20, 100)  # tracing makes many objects and little garbage
 
 

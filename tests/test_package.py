@@ -17,6 +17,7 @@ def test_the_public_names():
         *("attention_routing", "em_routing", "inverted_attention_routing", "self_routing"),
         *("register_backbone", "register_routing"),
         *("train", "load_config", "register_model", "Output", "CapsuleClassifier"),
+        "with_pretrained_weights",
     }
     assert set(capsjax.layers.__all__) == {
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
@@ -26,6 +27,7 @@ def test_the_public_names():
         *("accuracy_by_iterations", "capsule_activity", "confident_mistakes", "confusion_matrix"),
         *("entropy_by_iteration", "equivariance", "perturbations", "reconstructions"),
         *("routing_steps", "scrambling", "separation", "training_curves"),
+        *("roc_curves", "precision_recall_curves", "saliency"),
     }
     assert set(capsjax.analysis.__all__) == {
         *(prefix + name for name in figures for prefix in ("", "plot_")),
@@ -42,7 +44,8 @@ import capsjax
 for name in capsjax.__all__:
     getattr(capsjax, name)
 assert all(jax.config.values[name] == value for name, value in before.items())
-print(*{"tensorflow", "tensorflow_datasets", "matplotlib", "tensorboardX"} & set(sys.modules))
+heavy = {"tensorflow", "tensorflow_datasets", "matplotlib", "tensorboardX", "huggingface_hub"}
+print(*heavy & set(sys.modules))
 """
 
 

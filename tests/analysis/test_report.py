@@ -46,7 +46,7 @@ def test_the_page_has_every_section_and_lays_the_other_run_over(report):
     text = report.page.read_text("utf-8")
     assert reasons(text) == {}
     readings = re.findall(r'<section.*?<p class="how">(.*?)</p>', text, re.S)
-    assert [len(re.findall(r"\.(?:\s|$)", reading)) for reading in readings] == [2] * 10
+    assert [len(re.findall(r"\.(?:\s|$)", reading)) for reading in readings] == [2] * 13
     assert f"{summary(report.run)['test_accuracy']:.2%}" in text
     assert re.search(r"loses [-\d.]+% of its score in capsules, and [-\d.]+% in plain", text)
     drawings = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))

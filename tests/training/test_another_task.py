@@ -44,9 +44,6 @@ class Half(Task):
     def statistics(self, scores, labels):
         return {"mae": abs(scores - labels).mean(-1)}
 
-    def summarise(self, means):
-        return {"mae": float(means["mae"])}
-
 
 TASKS.add("half", Half)
 
@@ -60,6 +57,7 @@ def test_it_trains_is_ranked_evaluates_and_predicts(cli, tiny_data, tmp_path):
     run = tmp_path / "learning_rate=1e-2+seed=0"
     figures = json.loads(succeeded(cli("evaluate", run, "--format=json")))
     assert figures["mae"] == pytest.approx(summary(run)["test_mae"], 1e-4)
+    assert figures["mae_interval"][0] < figures["mae"] < figures["mae_interval"][1]
     assert succeeded(cli("predict", run, tiny_data)).split()[:2] == ["path", "half"]
 
 

@@ -47,7 +47,7 @@ def test_a_burst_is_sent_before_the_last_is_read(train, monkeypatch):
 def test_the_precision_reaches_every_product_on_a_gpu(tiny_data, precision):
     data = load_path(tiny_data)
     steps = steps_for(capsjax.load_config(TINY, {"precision": precision}), data)
-    batch = local_batch(data.dataset.train, np.arange(16)) | {"count": np.full(16, 16)}
+    batch = local_batch(data.dataset.train, np.arange(16))
     for step in (steps.train, steps.evaluate):
         exported = jax.export.export(jax.jit(step), platforms=["cuda"])
         lines = exported(jax.eval_shape(steps.init), batch).mlir_module().splitlines()

@@ -1,0 +1,48 @@
+import flax.linen as nn
+import numpy as np
+import pytest
+from support import TINY
+
+import capsjax
+from capsjax import analysis
+
+
+def test_curves_agree_with_the_figures_and_pass_through_the_predictions(tiny_run):
+    run = capsjax.load(tiny_run)
+    images, labels = analysis.load_test_images(run)
+    labels = np.where(np.arange(len(labels)) % 5, labels, 0)  # so that no curve is perfect
+    classes = list(run.evaluate(images, labels)["classes"].values())
+    both = (
+        analysis.roc_curves(run, images, labels),
+        analysis.precision_recall_curves(run, images, labels),
+    )
+    for own, roc, other in zip(classes, *both, strict=True):
+        assert roc.area == pytest.approx(own["auc"], abs=1e-3) and roc.area < 1
+        assert roc.chosen == pytest.approx((1 - own["specificity"], own["recall"]))
+        assert other.chosen == pytest.approx((own["recall"], own["precision"]))
+        assert other.area == pytest.approx(-np.diff(other.x) @ other.y[:-1])
+    legend = analysis.plot_roc_curves(both[0], ["_a", "b", "c"]).axes[0].get_legend()
+    assert legend.texts[0].get_text() == f"_a: {both[0][0].area:.3f}"
+    with pytest.raises(analysis.NotApplicable):
+        analysis.roc_curves(run, images[:3], [0, 0, 0])
+
+
+def test_saliency_finds_the_only_pixels_that_a_network_reads():
+    class Corner(nn.Module):
+        num_classes: int
+
+        @nn.compact
+        def __call__(self, images, labels=None, *, train=False):
+            logits = nn.Dense(self.num_classes)(images[:, :2, -2:].mean((1, 2)) - 0.5)
+            return capsjax.Output(nn.softmax(logits), logits=logits)
+
+    capsjax.register_model("corner", Corner)
+    labels, images = np.arange(60) % 2, np.random.default_rng(0).uniform(0.4, 0.6, (60, 14, 14))
+    images[:, :2, -2:] = labels[:, None, None]
+    overrides = {"model.name": "corner", "learning_rate": 0.3, "augment.shift": 0}
+    result = analysis.saliency(
+        capsjax.train(TINY, data=(images, labels), overrides=overrides), images[:2]
+    )
+    assert result.predictions.tolist() == [0, 1]
+    assert (result.maps[:, :2, -2:] > 0.1).all()
+    assert abs(result.maps[:, 5:]).max() == abs(result.maps[:, :, :-5]).max() == 0

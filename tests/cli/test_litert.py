@@ -1,0 +1,47 @@
+import json
+
+import numpy as np
+import pytest
+from support import assert_refused, digits, finish, start, succeeded
+
+import capsjax
+
+CONSUMER = """
+import json, sys, zipfile
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image
+
+about = json.loads(zipfile.ZipFile(sys.argv[1]).read("capsjax.json"))
+to, model = about["preprocessing"], Interpreter(sys.argv[1]).get_signature_runner()
+answers = []
+for pixels in np.load(sys.argv[2]):
+    image = Image.fromarray(pixels).resize((to["width"], to["height"]), Image.BILINEAR)
+    scores = model(images=np.atleast_3d(np.float32(image))[None] / to["divide_by"])["scores"]
+    answers.append(dict(zip(about["class_names"], scores[0].tolist())))
+print(json.dumps(answers))
+assert not {"capsjax", "jax", "flax", "tensorflow"} & set(sys.modules)
+"""
+
+
+def test_a_litert_file_runs_from_raw_images_without_jax(train, tmp_path):
+    succeeded(train("model.normalise_primary=true", "model.fast=None", "num_steps=20"))
+    run, file, images = (
+        capsjax.load(tmp_path / "run"),
+        tmp_path / "m.tflite",
+        digits((0, 1, 2), 5)[0],
+    )
+    assert "ai-edge-litert" in succeeded(finish(start("-m", "capsjax", "export", run.path, file)))
+    np.save(tmp_path / "x.npy", images)
+    answers = json.loads(succeeded(finish(start("-c", CONSUMER, file, tmp_path / "x.npy"))))
+    scores = [[answer[name] for name in run.class_names] for answer in answers]
+    np.testing.assert_allclose(scores, run.scores(images), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase"),
+    [("m.onnx", "m.tflite"), ("m.PT", "no .PT files"), ("m.tflite", "pip install tensorflow")],
+)
+def test_a_format_that_cannot_be_written_is_refused(cli, tiny_run, tmp_path, name, phrase):
+    assert_refused(cli("export", tiny_run, tmp_path / name), phrase)
+    assert list(tmp_path.iterdir()) == []
