@@ -200,8 +200,9 @@ def _compile(steps: Steps, state: State, feed: Feed) -> tuple[Any, int | None]:
     memory = step.lower(state, feed.burst(0, 1), feed.resident).compile().memory_analysis()
     if not memory:
         return step, None
-    needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
-    needed -= sum(x.nbytes for x in feed.resident.values())
+    # XLA leaves out an argument that the step never reads, as it may the resident images.
+    given = memory.argument_size_in_bytes - sum(x.nbytes for x in feed.resident.values())
+    needed = memory.temp_size_in_bytes + max(given, sum(x.nbytes for x in jax.tree.leaves(state)))
     remedy = f"Lower {setting('batch_size')}, or raise {setting('accumulate_steps')}."
     devices.require_device_memory(needed, f"A step of {size} images", remedy)
     return step, needed

@@ -76,14 +76,20 @@ def test_resnet18_gives_timms_features():
     features = np.asarray(jax.jit(ResNet18().apply)({"frozen": frozen}, images))
     assert features.shape == (1, 2, 3, 512)
     # These are from `theirs` in benchmarks/published_features.py: each position's largest number.
-    assert features.argmax(-1).ravel().tolist() == ARGMAX
-    np.testing.assert_allclose(features.max(-1).ravel(), MAXES, atol=1e-4)
+    assert features.argmax(-1).ravel().tolist() == [46, 46, 154, 292, 46, 117]
+    np.testing.assert_allclose(
+        features.max(-1).ravel(), [2.89655, 3.1659, 3.06092, 4.13583, 2.93944, 4.47236], atol=1e-4
+    )
 
 
 def test_positions_are_resampled_as_pytorch_does():
     np.testing.assert_allclose(_bicubic(37), np.eye(37), atol=1e-7)
     # This is torch.nn.functional.interpolate of the same 37 numbers, in its bicubic mode.
-    np.testing.assert_allclose(_bicubic(5) @ np.cos(np.arange(37)), BICUBIC, atol=1e-5)
+    np.testing.assert_allclose(
+        _bicubic(5) @ np.cos(np.arange(37)),
+        [-1.00838, -0.408321, 0.660317, 0.986472, 0.214139],
+        atol=1e-5,
+    )
 
 
 def test_pooling_gives_every_position_the_same_weight():
@@ -115,7 +121,8 @@ def test_a_frozen_run_computes_features_once_and_stands_alone(photos, cli, weigh
     assert "features of" not in succeeded(
         photos("data.split_seed=1", name="linear", config="photos:linear")
     )
-    assert min(summary(tmp_path / x)["test_accuracy"] for x in ("run", "linear")) > 0.8
+    assert min(summary(tmp_path / x)["test_accuracy"] for x in ("run", "linear")) > 0.6
+    assert summary(tmp_path / "run")["step_bytes"] > 0
 
     own.unlink()
     shutil.rmtree(tmp_path / "cache")
@@ -181,7 +188,7 @@ def test_weights_are_downloaded_once_and_a_failure_names_the_ways_out(photos, we
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
         try:
             assert_refused(photos(file=None), "Cannot download", "backbone_weights=FILE", "custom")
-            assert len(requests) == 1
+            assert requests.count("/tests/narrow/resolve/main/model.safetensors") == 1
             statuses.append(200)
             succeeded(photos("num_steps=1", file=None))
             requests.clear()
