@@ -100,4 +100,5 @@ def plot_routing_steps(steps: RoutingSteps, class_names: Sequence[str]) -> Figur
         bars.set(xlim=(0, 1), title=f"Scores after iteration {index + 1}")
         bars.invert_yaxis()
         show(maps, pictures, names, VIEWS)
+        maps.tick_params("x", labelsize=6)  # so that names of ten letters do not meet
     return figure

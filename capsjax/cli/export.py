@@ -45,6 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"without JAX, or {file.stem}.stablehlo."
         )
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # it logs its search for a GPU as errors
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # which converting has no use for
 
     import jax
 

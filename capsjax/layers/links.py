@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from flax.typing import Dtype, Initializer
 from jax import Array
 
@@ -75,7 +76,9 @@ class Links:
     def _operands(self) -> tuple[Array, Array]:
         w, k = self.weights, self.poses.shape[-1]
         if self.matrix:  # one block-diagonal product costs less than transposing the matrices
-            w = jnp.kron(jnp.eye(w.shape[2], dtype=w.dtype)[None, None], w)
+            n = w.shape[2]  # `jnp.kron` would go through 8 axes, which LiteRT cannot multiply
+            diagonal = np.kron(np.eye(n), np.ones((n, n))).astype(w.dtype)
+            w = jnp.block([[w] * n] * n) * diagonal[None, None]
         return self.poses.reshape(-1, len(w), k).astype(w.dtype), w
 
     def softmax(self, logits: Array, leaky: bool = False) -> Array:

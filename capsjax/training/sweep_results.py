@@ -109,11 +109,14 @@ def figures_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
         for key in (f"validation_{metrics[0].name}", f"test_{metrics[0].name}"):
             figures |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
         figures |= {key: row.mean(key) for key in COSTS}
-        for metric in metrics if row.folds else ():
-            key, (lead, paired) = f"test_{metric.name}", row.lead_over(rows[0], metric)
-            figures |= {"folds": row.folds, f"{key}_mean": row.mean(key)}
-            figures |= {f"{key}_std": row.deviation(key), **_ends(key, row.interval(metric))}
-            figures |= {f"{key}_difference": lead, **_ends(f"{key}_difference", paired)}
+        figures |= {"folds": row.folds} if row.folds else {}
+        for metric in metrics:
+            key = f"test_{metric.name}"
+            figures |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
+            if row.folds:
+                lead, paired = row.lead_over(rows[0], metric)
+                figures |= _ends(key, row.interval(metric)) | {f"{key}_difference": lead}
+                figures |= _ends(f"{key}_difference", paired)
         cells = ("" if x is None else f"{x:.10g}" for x in figures.values())
         table.append([row.name, row.tuned, *cells])
     return [["variant", "tuned", *figures], *table]

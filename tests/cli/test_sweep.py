@@ -28,6 +28,8 @@ def test_tunes_on_validation_ranks_survives_divergence_and_resumes(sweep, tmp_pa
     assert best["seeds"] == "2"
     assert float(best["test_accuracy_mean"]) == pytest.approx(mean)
     assert float(best["test_accuracy_std"]) == pytest.approx(deviation)
+    areas = [run["test_auc"] for run in runs]
+    assert float(best["test_auc_mean"]) == pytest.approx(statistics.mean(areas))
     assert int(best["parameters"]) == (25 + 1) * 2 + (7 * 7 * 2 + 1) * 16 + 17 * 3
     earlier = csv.DictReader((tmp_path / "results-1.csv").read_text().splitlines())
     assert [row["seeds"] for row in earlier] == ["1", "1"]
