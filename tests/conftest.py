@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tempfile
+from importlib.machinery import PathFinder
 from importlib.metadata import version
 
 # Before JAX loads: the tests share compilations with each other, and none with the user.
@@ -33,8 +34,16 @@ from support import Result, digits, tiny_arguments
 from capsjax.cli import main
 
 
+class WithoutTensorFlow(PathFinder):
+    """Most users lack it. The export to LiteRT finds it in a process of its own."""
+
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name == "tensorflow" else PathFinder.find_spec(name, path, target)
+
+
 def pytest_configure():
-    sys.modules["tensorflow"] = None  # which most users lack. The export to LiteRT has a process.
+    sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutTensorFlow
     gc.set_threshold(100_000, 20, 100)  # tracing makes many objects and little garbage
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import capsjax
@@ -10,6 +10,8 @@ from capsjax.cli.process import keep_freed_memory
 from capsjax.config.manual import help_text
 from capsjax.config.reading import find_config, read_config
 from capsjax.errors import CapsjaxError
+
+SIGNAL_SECONDS = 0.2  # between wakings, since a signal that another thread takes ends no wait
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +91,10 @@ def _join_processes(arguments: argparse.Namespace) -> None:
         options["coordinator_bind_address"] = address if local else None
     try:
         with ThreadPoolExecutor(1) as thread:  # so that this one stays free to take signals
-            thread.submit(jax.distributed.initialize, **options).result()
+            joining = thread.submit(jax.distributed.initialize, **options)
+            while not wait([joining], SIGNAL_SECONDS).done:
+                pass
+            joining.result()
     except (ValueError, RuntimeError) as error:
         raise CapsjaxError(
             f"Cannot join the other processes: {str(error).splitlines()[0].rstrip('.')}. Outside "

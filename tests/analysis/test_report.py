@@ -112,7 +112,7 @@ def test_tied_confusions_are_kept_or_counted(subject, times, listed, ending):
     counts.flat[np.flatnonzero(counts == 0)[: len(times)]] = times
     found = findings.worst_confusions(counts, list("01234"))
     text = page_with(subject, confusion={"confusion": Figure(), **found})
-    assert text.count("is taken for") == listed and f"{ending} Confident mistakes" in text
+    assert text.count("is taken for") == listed and f"{ending} ROC and" in text
 
 
 def test_a_split_reaches_the_run_and_the_page_names_it(cli, run, report, monkeypatch, tmp_path):

@@ -122,9 +122,11 @@ def test_a_released_checkpoint_that_was_saved_under_brackets_opens(tiny_run, tmp
 
 def test_a_save_that_does_not_read_back_does_not_count(tmp_path, monkeypatch):
     saved = checkpoints.Checkpoints(tmp_path)
-    monkeypatch.setattr(checkpoints, "_read", lambda folder: {"x": np.zeros(2)})
+    monkeypatch.setattr(
+        checkpoints, "_read", lambda _: {"state": {"variables": {"x": np.zeros(2)}}}
+    )
     with pytest.raises(capsjax.CapsjaxError, match="read back"):
-        saved.save(1, {"x": np.ones(2)})
+        saved.save(1, {"state": {"variables": {"x": np.ones(2)}}})
     assert saved.steps() == []
 
 

@@ -135,7 +135,15 @@ def test_a_network_with_scores_alone_trains_and_is_reported(train, tmp_path):
     assert run.model.widths == (16, 12) and run.summary["test_accuracy"] > 0.85
     findings = page.measure(Subject(run, None, None, [0], 4))
     shown = {name for name, x in findings.items() if "why" not in x} | {"mistakes"}
-    assert shown == {"curves", "confusion", "mistakes", "equivariance", "scrambling"}
+    assert shown == {
+        "curves",
+        "confusion",
+        "thresholds",
+        "saliency",
+        "mistakes",
+        "equivariance",
+        "scrambling",
+    }
     assert_refused(train("model.name=perceptron"), "model.options.widths was (16, 12)")
 
 

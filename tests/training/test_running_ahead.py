@@ -12,7 +12,7 @@ from capsjax.training.devices import local_batch
 
 def test_single_steps_from_the_host_give_the_same_run(train, tiny_run, tmp_path, monkeypatch):
     monkeypatch.setattr(feed, "SHORT_WORK", 0)
-    monkeypatch.setattr(feed, "RESIDENT_PIXELS", 0)
+    monkeypatch.setattr(feed, "RESIDENT_BYTES", 0)
     succeeded(train())
     run = tmp_path / "run"
     assert relative_error(saved_state(run)["variables"], saved_state(tiny_run)["variables"]) < 1e-3
