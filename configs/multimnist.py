@@ -4,7 +4,8 @@ python train.py --config=configs/multimnist.py
 capsjax report runs/multimnist
 
 Four convolutions stand in for the paper's one, which learns this far more slowly. `:cnn` is an
-ordinary CNN, trained for about as long. docs/results.md has their errors and times.
+ordinary CNN, trained for about as long. `:long` gives up the decoder for wider, pooled convolutions
+and three times the training. docs/results.md has their errors and times.
 """
 
 from ml_collections import ConfigDict
@@ -33,9 +34,24 @@ def get_config(variant: str = "") -> ConfigDict:
             decoder_widths=(128, 256),
         )
         config.loss.reconstruction_weight = 0.0005
+    elif variant == "long":
+        config.data.validation_fraction = 0.02
+        config.model.update(
+            name="deep",
+            block_channels=(48, 64, 128, 192, 256),
+            block_kernels=(6, 3, 3, 3, 3),
+            block_strides=(2, 1, 1, 1, 1),
+            pooled_blocks=(3,),
+            feature_grid=1,  # so that what is learnt of a digit holds wherever it lies
+            primary_types=32,
+            primary_kernel=1,
+            normalise_primary=True,
+        )
+        config.loss.reconstruction_weight = 0.0
+        config.update(batch_size=128, num_steps=20_000)
     elif variant == "cnn":
         config.model.name = "cnn"
         config.num_steps = 24_000  # about the same time
     else:
-        raise ValueError(f"the only variant is cnn, not {variant}")
+        raise ValueError(f"the variants are long and cnn, not {variant}")
     return config
