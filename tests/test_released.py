@@ -1,5 +1,6 @@
-"""Run folders and a config file from commit 8b76582, with what that release made of them.
+"""Run folders and a config file, with what the code that wrote them made of them.
 
+Those named format_2 are of that format, and the rest are from commit 8b76582.
 Never write these fixtures again: they stand for what users already have.
 """
 
