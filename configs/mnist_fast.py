@@ -2,9 +2,8 @@
 
 python train.py --config=configs/mnist_fast.py
 
-`:minute` is a smaller one for one minute, `:long` is a larger one, and `:fashion` trains on
-Fashion-MNIST. `:linear` has one dense layer in place of the capsules. docs/results.md has each
-one's accuracy and time.
+`:minute` is a smaller one for one minute, and `:fashion` trains on Fashion-MNIST. `:linear` has one
+dense layer in place of the capsules. docs/results.md has each one's accuracy and time.
 """
 
 from ml_collections import ConfigDict
@@ -36,14 +35,6 @@ def get_config(variant: str = "") -> ConfigDict:
         config.augment.update(shift=1, rotate=0.0, zoom=0.0)
         config.optimiser.update(name="adam", weight_decay=0.0)  # Muon takes longer to compile
         config.update(batch_size=64, learning_rate=5e-3, num_steps=2000)
-    elif variant == "long":
-        config.data.validation_fraction = 0.01
-        config.model.update(block_channels=(48, 64, 96, 128, 192), block_kernels=(5, 3, 3, 3, 3))
-        config.model.update(block_strides=(1,) * 5, pooled_blocks=(1,))
-        config.model.update(feature_grid=1, primary_types=32, primary_kernel=1)
-        config.model.normalise_primary = True
-        config.augment.update(rotate=15.0, zoom=0.15, erase=0.3)
-        config.num_steps = 10_000
     elif variant == "fashion":
         config.data.name = "fashion_mnist"
         config.data.validation_fraction = 0.02
@@ -56,5 +47,5 @@ def get_config(variant: str = "") -> ConfigDict:
     elif variant == "linear":
         config.model.name = "linear"
     elif variant:
-        raise ValueError(f"the variants are minute, long, fashion and linear, not {variant}")
+        raise ValueError(f"the variants are minute, fashion and linear, not {variant}")
     return config
