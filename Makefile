@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest accelerator
+.PHONY: demo test test-slow test-oldest accelerator
 
 demo: $(VENV)/installed
 	$(BIN)/python train.py --config=configs/quickstart.py
@@ -11,11 +11,16 @@ test: $(VENV)/installed-dev $(VENV)/resnet18/model.safetensors
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-# The ops' tests and one of training, on the lowest version of each dependency that we declare.
+# The long tests from end to end, which would take .ci/run past a quarter of an hour.
+test-slow: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# The tests of routing and of NNX, and one of training, on the lowest version of each dependency that we declare.
 test-oldest: $(VENV)/installed-oldest
-	$(BIN)/pytest tests/ops "tests/training/test_recipes.py::test_the_fast_recipe_learns_and_resumes_exactly[deep]"
+	$(BIN)/pytest tests/ops/test_routing.py tests/ops/test_losses.py tests/ops/test_strictness.py tests/models/test_nnx.py \
+		"tests/training/test_recipes.py::test_the_fast_recipe_learns_and_resumes_exactly[deep]"
 
 # It installs nothing, so that it works offline and with whichever build of JAX is there.
 accelerator:
@@ -23,7 +28,7 @@ accelerator:
 
 # Tests reach no network, so the one that needs these weights finds them here, or is skipped.
 $(VENV)/resnet18/model.safetensors: | $(VENV)/installed-dev
-	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k model.safetensors --local-dir $(@D)
+	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k model.safetensors --revision 491b427b45c94c7fb0e78b5474cc919aff584bbf --local-dir $(@D)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

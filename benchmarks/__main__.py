@@ -7,7 +7,7 @@ import sys
 
 import jax
 
-from benchmarks import alone, timing
+from benchmarks import alone, runs, timing
 from capsjax.cli.process import keep_freed_memory
 
 try:
@@ -30,6 +30,7 @@ SECTIONS = {
             both.cliffs,
         ),
         *(alone.plain, alone.scaling, alone.memory, alone.loop, alone.trainer),
+        *(runs.loaded, runs.accumulation, runs.signals, runs.compiling),
     )
 }
 
@@ -38,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"  {name:10} {section.__doc__}" for name, section in SECTIONS.items()),
+        epilog="\n".join(f"  {name:12} {section.__doc__}" for name, section in SECTIONS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all those below")

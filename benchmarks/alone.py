@@ -18,7 +18,7 @@ import numpy as np
 import capsjax
 from benchmarks import jax_side
 from benchmarks.networks import LIGHT_NETWORKS
-from benchmarks.timing import alternate, header, milliseconds, ratio, row
+from benchmarks.timing import alternate, header, milliseconds, peak_memory, ratio, row
 from capsjax.layers import DenseCapsules
 from capsjax.runs.assemble import assemble
 from capsjax.runs.opening import source_of
@@ -64,7 +64,7 @@ def scaling(rounds: int) -> None:
 
 
 LARGE_STEP = """
-import resource, capsjax
+import capsjax
 from benchmarks import jax_side
 model, (images, labels) = capsjax.CapsNet(200), jax_side.inputs(128, (26, 66, 1))
 params = jax_side.initial(model, images)
@@ -72,14 +72,12 @@ assert params["classes"]["weights"].shape[:2] == (4000, 200)
 step = jax_side.training(model, params, images, labels)
 del params
 step().block_until_ready()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
 def memory(rounds: int) -> None:
     """the peak memory of a process that trains 200 classes from 4,000 children"""
-    peak = int(subprocess.check_output([sys.executable, "-c", LARGE_STEP]))
-    gigabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    gigabytes = peak_memory([sys.executable, "-c", LARGE_STEP])
     print(f"\nAn Adam step with 200 classes and 4,000 children peaks at {gigabytes:.1f} GB.")
 
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import capsjax
-from capsjax.models.build import build_model
+from capsjax.models.options import build_model
 
 MNIST = (28, 28, 1)
 

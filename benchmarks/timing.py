@@ -2,6 +2,8 @@
 
 import platform
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +14,7 @@ import numpy as np
 
 Contenders = dict[str, Callable[[], Any]]
 LEAST_SECONDS = 0.25  # quick calls are repeated for this long
+QUEUED = 20  # calls that an accelerator gets before each wait, as it would in training
 
 
 def fetch(result: Any) -> np.ndarray:
@@ -25,20 +28,32 @@ def alternate(contenders: Contenders, rounds: int, warm: bool = False) -> dict[s
     for call in () if warm else contenders.values():
         fetch(call())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    queued = 1 if jax.default_backend() == "cpu" else QUEUED
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(0.05)  # the last contender's threads spin for a while
             start, calls = time.perf_counter(), 0
             while (elapsed := time.perf_counter() - start) < LEAST_SECONDS:
-                fetch(call())
-                calls += 1
+                fetch([call() for _ in range(queued)][-1])
+                calls += queued
             seconds[name].append(elapsed / calls)
     return {name: np.array(values) for name, values in seconds.items()}
 
 
+def peak_memory(command: list[str], environment: dict[str, str] | None = None) -> float:
+    """Gives a command's gigabytes. A small process starts it, since Linux counts the parent's."""
+    starter = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    peak = subprocess.check_output([sys.executable, "-c", starter, *command], env=environment)
+    return int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
 def milliseconds(seconds: np.ndarray) -> str:
     median = 1000 * np.median(seconds)
-    return f"{median:,.0f}" if median >= 20 else f"{median:.1f}"
+    return f"{median:,.0f}" if median >= 20 else f"{median:.{1 if median >= 5 else 2}f}"
 
 
 def ratio(above: np.ndarray, below: np.ndarray, digits: int = 1) -> str:

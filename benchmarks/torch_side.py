@@ -35,6 +35,8 @@ def _twin(model: Any, params: Any, form: str) -> Any:
 
 
 def _maybe_compiled(function: Callable[..., Tensor], form: str) -> Callable[..., Tensor]:
+    if form == "CUDA graphs":
+        return torch.compile(function, dynamic=False, mode="reduce-overhead")
     return torch.compile(function, dynamic=False) if form == "compile" else function
 
 

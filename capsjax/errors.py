@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -44,9 +45,38 @@ def setting(key: str, value: object = None) -> str:
     return f"config.{key}" + ("" if value is None else f" = {value}")
 
 
-def warn(message: str) -> None:
-    """Prints to standard error, above any progress bar."""
-    tqdm.write(f"warning: {message}", file=sys.stderr)
+class _AboveBars(logging.Handler):
+    """Writes warnings to standard error and the rest to standard output, above any progress bar.
+
+    An output that has closed raises, since training must then save and stop.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        text, stream = record.getMessage(), sys.stderr if is_warning else sys.stdout
+        encoding = stream.encoding or "utf-8"
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
+        tqdm.write("warning: " * is_warning + text, stream)
+        stream.flush()
+
+
+log = logging.getLogger("capsjax")
+log.addHandler(_AboveBars())
+log.setLevel(log.level or logging.INFO)
+log.propagate = False  # or a program that logs would show each message twice
+warn = log.warning
+
+
+@contextmanager
+def held_back() -> Iterator[list[logging.LogRecord]]:
+    """Collects the messages of some work in place of showing them. `log.handle` shows one."""
+    records: list[logging.LogRecord] = []
+    hold: Any = records.append  # which returns None, and so lets no record through
+    log.addFilter(hold)
+    try:
+        yield records
+    finally:
+        log.removeFilter(hold)
 
 
 @contextmanager
@@ -65,6 +95,11 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def by(sides: Iterable[object]) -> str:
+    """Spells a size, as in 28x28."""
+    return "x".join(map(str, sides))
 
 
 def failure_in(file: str | None, error: Exception) -> str:

@@ -15,8 +15,6 @@ def get_config() -> ConfigDict:
     config.data.name = "mnist"
     config.data.validation_fraction = 0.05
     config.model.name = "efficient"
-    config.model.routing = "attention"
-    config.model.primary_types = 16
     config.batch_size = 64
     config.learning_rate = 3e-3
     config.num_epochs = 2

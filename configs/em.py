@@ -17,7 +17,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.name = "mnist"
     config.data.validation_fraction = 0.05
     config.model.name = "matrix"
-    config.model.routing = "em"
     config.model.conv_channels = 64
     config.model.conv_stride = 2
     config.loss.reconstruction_weight = 0.0
@@ -34,6 +33,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.conv_kernel = 5
         config.model.primary_types = 8
         config.model.capsule_types = (16, 16)
+        config.model.options.add_coordinates = True
     else:
         raise ValueError(f"the only variant is paper, not {variant}")
     return config

@@ -45,7 +45,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.augment.update(shift=1, rotate=0.0, zoom=0.0, flip=True, fill="edge")
         config.num_steps = 9000
     elif variant == "linear":
-        config.model.name = "linear"
+        config = capsjax.load_config(config, {"model.name": "linear"})
     elif variant:
         raise ValueError(f"the variants are minute, fashion and linear, not {variant}")
     return config

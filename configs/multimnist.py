@@ -31,6 +31,7 @@ def get_config(variant: str = "") -> ConfigDict:
             block_strides=(2, 1, 2, 1),
             primary_types=8,
             primary_kernel=3,
+            primary_stride=2,
             decoder_widths=(128, 256),
         )
         config.loss.reconstruction_weight = 0.0005

@@ -21,7 +21,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.batch_size = 64
     config.learning_rate = 3e-3
     if variant == "linear":
-        config.model.name = "linear"
+        config = capsjax.load_config(config, {"model.name": "linear"})
     elif variant:
         raise ValueError(f"the only variant is linear, not {variant}")
     return config

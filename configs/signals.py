@@ -23,7 +23,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.augment.brightness = 0.2  # or a recording's constant offset can give its class away
     config.update(batch_size=16, learning_rate=3e-3, num_steps=2000)
     if variant == "linear":
-        config.model.name = "linear"
+        config = capsjax.load_config(config, {"model.name": "linear"})
     elif variant:
         raise ValueError(f"the only variant is linear, not {variant}")
     return config

@@ -24,7 +24,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.augment.update(shift=0, flip=True, fill="edge")
     config.update(batch_size=32, learning_rate=5e-3, num_steps=2500)
     if variant == "linear":
-        config.model.name = "linear"
+        config = capsjax.load_config(config, {"model.name": "linear"})
     elif variant:
         raise ValueError(f"the only variant is linear, not {variant}")
     return config

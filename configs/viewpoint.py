@@ -29,7 +29,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(name="matrix", routing=variant or "em", normalise_primary=True)
     config.model.update(conv_channels=64, conv_kernel=8, conv_stride=3)
     config.model.update(primary_types=4, capsule_types=(8, 8))
-    config.model.options.add_coordinates = False  # with them, dynamic routing does not learn
+    config.model.options.add_coordinates = False  # as dynamic routing needs, so that all are alike
     config.loss.reconstruction_weight = 0.0
     if config.model.routing == "em":  # whose usual floor makes three iterations too sharp to learn
         config.model.routing_options.variance_floor = 0.3

@@ -32,6 +32,7 @@ import pytest
 from support import Result, digits, tiny_arguments
 
 from capsjax.cli import main
+from capsjax.ops.kernels.fast_or_plain import known_platform
 
 
 class WithoutTensorFlow(PathFinder):
@@ -50,6 +51,13 @@ def pytest_configure():
 def pytest_unconfigure():
     if "PYTEST_XDIST_WORKER" not in os.environ:
         shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forced_platform():
+    """CAPSJAX_TEST_PLATFORM=gpu takes the accelerator's branches on any device."""
+    with known_platform(os.environ.get("CAPSJAX_TEST_PLATFORM")):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -11,15 +11,21 @@ from typing import NamedTuple
 import filelock
 import jax
 import numpy as np
+from PIL import Image
 
 import capsjax
 from capsjax.data.examples import read_all
+from capsjax.data.source import Expected
 from capsjax.data.sources import SAMPLE
 from capsjax.runs.assemble import assemble
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.old_formats import read_as_then
 from capsjax.runs.opening import source_of
-from capsjax.training.resolve import resolve
-from capsjax.training.trainer import build_steps
+from capsjax.runs.record import Record
+from capsjax.tasks.assessment import assess, statistics_on_host
+from capsjax.training.leaving_out import fit_to_score
+from capsjax.training.resolving import resolve
+from capsjax.training.steps import build_steps
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "fixtures" / "tiny.py"
@@ -31,6 +37,19 @@ class Result(NamedTuple):
     status: int
     out: str
     err: str
+
+
+class Penalised(capsjax.layers.RoutingRule):
+    """Equal couplings, with a penalty for each example and another for the weights."""
+
+    weight: float = 1.0
+
+    def __call__(self, links):
+        poses = capsjax.squash(links.votes().sum(-3) / links.shape[1])
+        lengths = jax.numpy.linalg.norm(poses, axis=-1)
+        self.sow("losses", "length", self.weight * lengths)
+        self.sow("losses", "size", self.weight * (links.weights**2).mean())
+        return capsjax.Capsules(poses, lengths)
 
 
 def shared(tmp_path_factory, name, build):
@@ -67,10 +86,39 @@ def load_data(config):
     )
 
 
+def scored(config, data, **keys):
+    """The data set on which a new run would be validated and tested."""
+    keys = {f"data.{key}" if key != "task" else key: x for key, x in keys.items()}
+    config = capsjax.load_config(config, {"data.path": str(data), **keys})
+    data, task = assemble(config, source_of(config))
+    record = Record.of(data, task)
+    data = fit_to_score(config, data, record, RunFolder(ROOT / "no run"))[0]
+    return SimpleNamespace(**vars(data), task=task, record=record, config=config)
+
+
+def save(pixels, file, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(file, **options)
+
+
+def write_table(file, rows, separator=","):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("".join(separator.join(map(str, row)) + "\n" for row in rows))
+    return file
+
+
 def load_path(path, **options):
     config = capsjax.default_config()
     config.data.update(path=str(path), **options)
     return load_data(config)
+
+
+def read_path(path, to=None, first_format=3):
+    """What a run that prepares its pictures as `to` says finds in a file to predict on."""
+    signals = bool(to and to.signal_length)
+    expected = Expected(signals=signals, signal_length=to and to.signal_length, labelled=False)
+    (part,) = read_as_then(first_format, None, path, expected).parts.values()
+    return part.ids.tolist(), part.pictures
 
 
 def resolved(config, data):
@@ -138,7 +186,7 @@ def relative_error(actual, expected):
 
 
 def assessed(task, scores, labels, groups=None):
-    return task.assess(task.statistics_on_host(scores, labels), labels, groups)
+    return assess(task, statistics_on_host(task, scores, labels), labels, groups)
 
 
 def normal(seed, *shape):

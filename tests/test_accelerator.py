@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from support import ROOT, finish, start
 
 from benchmarks import accelerator
 
@@ -39,6 +40,14 @@ def test_a_failed_stage_fails_the_command_and_the_later_ones_still_run(commands,
     assert commands[-1][0][-1] == "dtypes"
     on_device = [x["CAPSJAX_TEST_ON_DEVICE"] for words, x in commands if "pytest" in words]
     assert on_device == ["1"] * len(accelerator.TESTS)
+
+
+def test_the_trainers_tests_pass_on_the_accelerators_branches():
+    """So none of them can assert what holds on a CPU alone. The ops' tests name their platforms."""
+    tests = "-q", "--tb=short", "-p", "no:cacheprovider", *accelerator.TESTS["the trainer's tests"]
+    forced = {"CAPSJAX_TEST_PLATFORM": "gpu", "PYTEST_ADDOPTS": ""}
+    result = finish(start("-m", "pytest", *tests, cwd=ROOT, **forced))
+    assert result.status == 0, result.out + result.err
 
 
 def test_a_missing_package_is_named_before_anything_runs(commands, monkeypatch):

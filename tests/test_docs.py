@@ -20,9 +20,10 @@ from capsjax.cli.train import parse_overrides
 from capsjax.config import manual
 from capsjax.config.schema import KEYS
 from capsjax.errors import CapsjaxError
+from capsjax.models import NETWORKS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks" / "README.md"]
-PAGES += [ROOT / "CONTRIBUTING.md"]
+PAGES += [ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 
 
 def blocks(page, language):
@@ -109,6 +110,14 @@ def test_training_commands_name_real_configs_and_keys(monkeypatch):
     assert len(found) > 10
     for spec, overrides in found:
         load_config(spec, parse_overrides(overrides.split()))
+
+
+def test_the_networks_defaults_are_those_of_their_classes():
+    rows = re.findall(r"^\| `(\w+)` \| (.*=.*) \|$", (ROOT / "docs/networks.md").read_text(), re.M)
+    assert rows
+    for name, cells in rows:
+        for key, text in re.findall(r"`(\w+)=(.*?)`", cells):
+            assert getattr(NETWORKS.find(name)(), key) == KEYS[f"model.{key}"].check.parse(text)
 
 
 def test_the_config_page_is_what_the_schema_says():

@@ -5,6 +5,7 @@ import sys
 import zipfile
 
 import networkx
+import pytest
 from support import ROOT, finish, start, succeeded
 
 import capsjax
@@ -16,24 +17,25 @@ def test_the_public_names():
         *("layers", "load", "margin_loss", "routing", "squash", "spread_loss"),
         *("attention_routing", "em_routing", "inverted_attention_routing", "self_routing"),
         "variational_routing",
-        *("register_backbone", "register_routing"),
+        *("register_backbone", "register_loss", "register_routing"),
         *("train", "load_config", "register_model", "Output", "CapsuleClassifier"),
         "with_pretrained_weights",
     }
     assert set(capsjax.layers.__all__) == {
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
-        *("Links", "RoutingRule", "LocalCapsules", "UpCapsules"),
+        *("Links", "RoutingRule", "LocalCapsules", "UpCapsules", "device_axis", "to_nnx"),
     }
     figures = {
         *("accuracy_by_iterations", "capsule_activity", "confident_mistakes", "confusion_matrix"),
         *("entropy_by_iteration", "equivariance", "perturbations", "reconstructions"),
         *("routing_steps", "scrambling", "separation", "training_curves"),
         *("roc_curves", "precision_recall_curves", "saliency", "worst_masks", "regression_fit"),
+        "robustness",
     }
     assert set(capsjax.analysis.__all__) == {
         *(prefix + name for name in figures for prefix in ("", "plot_")),
         *("mean_couplings", "plot_coupling_graph", "entropy", "routing_changes"),
-        *("NotApplicable", "load_test_images", "untrained", "plot_signals"),
+        *("NotApplicable", "load_test_images", "untrained", "plot_signals", "plot_objects"),
     }
     assert all(getattr(capsjax, name) for name in capsjax.__all__)
 
@@ -59,6 +61,7 @@ def test_help_loads_no_jax():
     assert "capsjax.config.schema" in result.err and " jax" not in result.err
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout_and_caches_its_programs(tmp_path, monkeypatch):
     for name in ("JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"):
         monkeypatch.delenv(name)

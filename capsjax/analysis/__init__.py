@@ -4,9 +4,11 @@ A measurement takes a run from `capsjax.load`, and images as `Run.predict` does.
 arrays, or raises `NotApplicable`. Its `plot_*` function turns those into a matplotlib figure.
 """
 
+from capsjax.analysis.attacks import plot_robustness, robustness
 from capsjax.analysis.coupling import entropy, mean_couplings, plot_coupling_graph
 from capsjax.analysis.curves import plot_training_curves, training_curves
 from capsjax.analysis.mask_overlays import plot_worst_masks, worst_masks
+from capsjax.analysis.objects import plot_objects
 from capsjax.analysis.occlusion import plot_saliency, saliency
 from capsjax.analysis.outcomes import (
     confident_mistakes,
@@ -60,10 +62,12 @@ __all__ = [
     "plot_coupling_graph",
     "plot_entropy_by_iteration",
     "plot_equivariance",
+    "plot_objects",
     "plot_perturbations",
     "plot_precision_recall_curves",
     "plot_reconstructions",
     "plot_regression_fit",
+    "plot_robustness",
     "plot_roc_curves",
     "plot_routing_steps",
     "plot_saliency",
@@ -75,6 +79,7 @@ __all__ = [
     "precision_recall_curves",
     "reconstructions",
     "regression_fit",
+    "robustness",
     "roc_curves",
     "routing_changes",
     "routing_steps",

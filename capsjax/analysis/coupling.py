@@ -89,7 +89,7 @@ def _draw_graph(axes: Axes, result: Couplings, class_names: Sequence[str], colou
     types = colours.to_rgba(children % result.activations.shape[-1])
     x, y = places.T
     axes.scatter(x, y, s=areas, c=types, edgecolors="white", linewidths=0.3, zorder=2)
-    names = {index: short(class_names[index], 18) for index in classes}
+    names = {index: short(class_names[index], 18) for index in map(int, classes)}
     if _REST in chosen:
         names[_REST] = "other" if len(classes) < len(class_names) else "no favourite"
     box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": "grey", "alpha": 0.9}

@@ -11,7 +11,6 @@ from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.run import Run
 from capsjax.tasks.base import Metric
-from capsjax.tasks.classification import Classification
 
 
 class Curves(NamedTuple):
@@ -20,31 +19,19 @@ class Curves(NamedTuple):
     steps: np.ndarray
     images_seen: np.ndarray
     loss: np.ndarray
-    accuracy: np.ndarray
+    values: np.ndarray
     validation_loss: np.ndarray
-    validation_accuracy: np.ndarray
+    validation_values: np.ndarray
+    metric: Metric  # of which those are the values, such as accuracy
 
 
-class MetricCurves(NamedTuple):
-    """These are `Curves` for a task that goes by another `metric` than accuracy."""
-
-    steps: np.ndarray
-    images_seen: np.ndarray
-    loss: np.ndarray
-    figure: np.ndarray
-    validation_loss: np.ndarray
-    validation_figure: np.ndarray
-    metric: Metric
-
-
-def training_curves(run: Run) -> Curves | MetricCurves:
+def training_curves(run: Run) -> Curves:
     """The run's log, up to its checkpoint."""
     lines = [line for line in RunFolder(run.path).metrics() if line["step"] <= run.last_step]
     steps, metric = np.array([line["step"] for line in lines], int), run.task.headline
     keys = (split + key for split in ("", "validation_") for key in ("loss", metric.name))
     values = (np.array([line.get(key, np.nan) for line in lines]) for key in keys)
-    curves = Curves(steps, steps * run.config.batch_size, *values)
-    return curves if metric == Classification.headline else MetricCurves(*curves, metric)
+    return Curves._make([steps, steps * run.config.batch_size, *values, metric])
 
 
 @styled
@@ -53,7 +40,7 @@ def plot_training_curves(curves: Any) -> Figure:
     figure, ((losses, figures),) = panels(1, 2, (10, 3.2), sharex=True)
     runs = by_name(curves)
     for index, run in enumerate(runs.values()):
-        metric = getattr(run, "metric", Classification.headline)
+        metric = run.metric
         for axes, training, validation in zip((losses, figures), run[2:4], run[4:6], strict=True):
             axes.plot(run.images_seen, training, color=colour(index), lw=1, alpha=0.55)
             kept = np.isfinite(validation)

@@ -70,7 +70,11 @@ def as_rgb(image: np.ndarray, side: int = LARGEST_SIDE) -> np.ndarray:
     """uint8 (height, width, 3), no larger than `side`, from uint8 or floats.
 
     Floats that leave [0, 1] are stretched to fill it. Channels that are not RGB are averaged.
+    A volume gives its three middle slices, side by side.
     """
+    if image.ndim == 4:
+        views = three_views(_filling_unit_range(image))
+        return np.hstack([on_a_square(as_rgb(x, max(x.shape)), side) for x in views])
     image = np.atleast_3d(image)
     if leaves_unit_range(image):
         image = image if image.shape[2] == 3 else image.mean(2, keepdims=True)
@@ -82,6 +86,24 @@ def as_rgb(image: np.ndarray, side: int = LARGEST_SIDE) -> np.ndarray:
     picture = Image.fromarray(image)
     picture.thumbnail((side, side))
     return np.asarray(picture)
+
+
+def three_views(volume: np.ndarray, at: Any = None) -> list[np.ndarray]:
+    """Gives a slice across each axis, through `at` or else the middle. The later axis runs up."""
+    at = np.array(volume.shape[:3]) // 2 if at is None else at
+    return [np.rot90(volume.take(index, axis)) for axis, index in enumerate(at)]
+
+
+def on_a_square(rgb: Any, side: int, steps: Any = (1, 1)) -> np.ndarray:
+    """Fits a picture into a black square. `steps` are the height and the width of its pixels."""
+    lengths = np.multiply(rgb.shape[:2], steps)
+    height, width = (lengths * side / lengths.max()).round().clip(1).astype(int).tolist()
+    square = Image.new("RGB", (side, side))
+    square.paste(
+        Image.fromarray(rgb).resize((width, height), Image.Resampling.BOX),
+        ((side - width) // 2, (side - height) // 2),
+    )
+    return np.asarray(square)
 
 
 def _filling_unit_range(values: np.ndarray) -> np.ndarray:

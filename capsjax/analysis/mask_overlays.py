@@ -1,89 +1,120 @@
 """Lays true and predicted masks over their images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from PIL import Image
 
-from capsjax.analysis.drawing import as_rgb, panels, short, show, styled
-from capsjax.analysis.probe import pixels_of
-from capsjax.data.examples import Stored
-from capsjax.data.mask_files import IGNORED, colours_of, resized
+from capsjax.analysis.drawing import as_rgb, on_a_square, panels, short, show, styled, three_views
+from capsjax.data.mask_files import IGNORED, INKS, colours_of
+from capsjax.data.preprocess import headers_of, prepare_one
+from capsjax.data.source import Pictures
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
 from capsjax.tasks.segmentation import Segmentation
 
 SHOWN = 8  # images in a row, at which an outline can still be seen
+SHOWN_VOLUMES = 3  # each of which takes three places
 SHOWN_SIDE = 192  # pixels, which is as many as the page gives each picture on a sharp screen
 OPACITY = 0.55  # of a mask, through which the image still shows
 MOST_NAMED = 24  # classes in the legend, which has three lines
 
 
 class Overlays(NamedTuple):
+    """The images and the masks are lists, since their sizes may differ."""
+
     rows: np.ndarray  # among the images given
-    images: np.ndarray
-    masks: np.ndarray  # of class indices, with 255 where a pixel is ignored
-    predictions: np.ndarray
-    dice: np.ndarray
+    images: list[np.ndarray]
+    masks: list[np.ndarray]  # of class indices, with 255 where a pixel is ignored
+    predictions: list[np.ndarray]
+    dice: np.ndarray  # NaN where an image rightly has no object
+    background: str | None = "0"
+    spacings: Sequence[tuple[float, ...] | None] = ()  # of each volume's voxels
 
 
 def worst_masks(run: Run, images: Any, masks: Any, count: int = SHOWN) -> Overlays:
     """Gives the images of the lowest Dice, the worst first. Masks are as `load_test_images`'s."""
     if not isinstance(run.task, Segmentation):
         raise NotApplicable("It needs a run that predicts masks.")
-    pixels, masks = pixels_of(run, images), np.asarray(masks)
-    if (
-        masks.shape != pixels.shape[:3]
-        or not np.isin(masks, [*range(len(run.class_names)), IGNORED]).all()
+    pictures, indices = run.pictures(images), [*range(len(run.class_names)), IGNORED]
+    if len(pictures) != len(masks) or not len(masks):
+        raise CapsjaxError("Pass at least one image, and one mask for each.")
+    dice = []
+    for row, (slabs, mask) in enumerate(
+        zip(run.whole_scores(pictures, False, None), masks, strict=True)
     ):
-        raise CapsjaxError(
-            f"Pass masks of shape {pixels.shape[:3]}, with indices into class_names."
-        )
-    dice = run.task.of_each_image(run.statistics_of(Stored.of(pixels, masks)))["dice"]
-    return overlays_of(run, pixels, masks, dice, np.argsort(dice, kind="stable")[:count])
+        scores, mask = np.concatenate(list(slabs)), np.asarray(mask)
+        if mask.shape != scores.shape[:-1] or not np.isin(mask, indices).all():
+            raise CapsjaxError(
+                f"Pass masks of each image's shape, for image {row} {scores.shape[:-1]}, with "
+                "indices into class_names."
+            )
+        dice.append(run.task.statistics(scores[None], mask[None])["dice"][0])
+    rows = np.argsort(dice, kind="stable")[:count]
+    return overlays_of(run, pictures, [np.asarray(masks[x]) for x in rows], np.array(dice), rows)
 
 
 def overlays_of(
-    run: Run, pixels: np.ndarray, masks: np.ndarray, dice: np.ndarray, rows: np.ndarray
+    run: Run,
+    pictures: Pictures,
+    masks: list[np.ndarray],
+    dice: np.ndarray,
+    rows: np.ndarray,
+    resize: bool | None = None,
 ) -> Overlays:
-    return Overlays(rows, pixels[rows], masks[rows], run.predict(pixels[rows]), dice[rows])
+    """`masks` are those of the `rows` alone."""
+    to, chosen = run.record.preprocessing, [pictures[row] for row in rows]
+    images = [prepare_one(x, to.at(mask.shape)) for x, mask in zip(chosen, masks, strict=True)]
+    said = list(run.predict(chosen, resize=resize))
+    spacings = [header.spacing for header in headers_of(chosen, to.decoding)]
+    return Overlays(
+        rows, images, masks, said, dice[rows], getattr(run.task, "background", None), spacings
+    )
+
+
+def _flat(result: Overlays) -> Iterator[tuple[str, Sequence[np.ndarray], Any]]:
+    """Gives each column's title; its image, mask and prediction; and the size of its pixels."""
+    for index, (row, dice) in enumerate(zip(result.rows, result.dice, strict=True)):
+        image, *masks = (x[index] for x in (result.images, result.masks, result.predictions))
+        figure = "no object" if np.isnan(dice) else f"Dice {dice:.2f}"
+        if image.ndim == 3:
+            yield f"image {row}\n{figure}", (image, *masks), (1, 1)
+            continue
+        # The commonest value is taken for the background here, and only chooses the slices.
+        objects = np.argwhere(masks[0] != np.bincount(masks[0].ravel()).argmax())
+        distances = abs(objects - objects.mean(0)).sum(1) if len(objects) else None
+        at = None if distances is None else objects[distances.argmin()]
+        image = (image - image.min()) / (np.ptp(image) or 1)
+        views = zip(*(three_views(x, at) for x in (image, *masks)), strict=True)
+        for axis, view in enumerate(views):
+            steps = np.delete(result.spacings[index] or (1, 1, 1), axis)[::-1]
+            yield f"volume {row}\n{figure}" * (axis == 1), view, steps
 
 
 @styled
 def plot_worst_masks(result: Overlays, class_names: Sequence[str]) -> Figure:
-    """Draws each image above its true mask and its predicted one."""
+    """Draws each image above its true mask and its predicted one. A volume has three views."""
     colours, opacity = np.full((256, 3), 255), np.full((256, 1), OPACITY)
     colours[: len(class_names)] = colours_of(class_names)
-    opacity[[index for index, name in enumerate(class_names) if name == "0"]] = 0
-
-    def overlaid(picture: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        mask = resized(mask, picture.shape[:2])
+    if result.background != "0" and "0" in class_names:  # black would not show
+        colours[list(class_names).index("0")] = INKS[-1]
+    opacity[[index for index, name in enumerate(class_names) if name == result.background]] = 0
+    titles, columns, seen = [], [], set()
+    for title, (image, true, said), steps in _flat(result):
+        picture = as_rgb(image, max(image.shape))
         grey = picture.mean(2, keepdims=True)  # on which every ink shows
-        return (grey + opacity[mask] * (colours[mask] - grey)).astype(np.uint8)
-
-    height, width = result.masks.shape[1:]
-    size = (
-        max(1, SHOWN_SIDE * width // max(height, width)),
-        max(1, SHOWN_SIDE * height // max(height, width)),
-    )
-    pictures = [
-        np.asarray(Image.fromarray(as_rgb(x, SHOWN_SIDE)).resize(size)) for x in result.images
-    ]
-    rows = [
-        pictures,
-        *(list(map(overlaid, pictures, x)) for x in (result.masks, result.predictions)),
-    ]
-    tall = float(np.clip(height / width, 0.4, 1.5))
-    figure, ((axes,),) = panels(1, 1, (0.8 + 1.15 * len(pictures), 0.9 + 3.45 * tall))
-    titles = [f"image {row}\nDice {x:.2f}" for row, x in zip(result.rows, result.dice, strict=True)]
-    show(axes, rows, titles, ["image", "true", "predicted"], SHOWN_SIDE)
-    names = {index: name for index, name in enumerate(class_names) if name != "0"} | {
-        IGNORED: "ignored"
-    }
-    shown = [x for x in np.union1d(result.masks, result.predictions) if x in names][:MOST_NAMED]
+        masks = true, np.where(true == IGNORED, true, said)
+        overlaid = (np.uint8(grey + opacity[x] * (colours[x] - grey)) for x in masks)
+        columns.append([on_a_square(x, SHOWN_SIDE, steps) for x in (picture, *overlaid)])
+        titles.append(title)
+        seen |= set(np.union1d(*masks).tolist())
+    figure, ((axes,),) = panels(1, 1, (0.8 + 1.15 * len(columns), 4.35))
+    show(axes, list(zip(*columns, strict=True)), titles, ["image", "true", "predicted"], SHOWN_SIDE)
+    names = {index: name for index, name in enumerate(class_names) if name != result.background}
+    names[IGNORED] = "ignored"
+    shown = sorted(seen & names.keys())[:MOST_NAMED]
     keys = [
         Patch(facecolor=colours[x] / 255, edgecolor="grey", label=short(names[x])) for x in shown
     ]

@@ -16,7 +16,7 @@ PATCHES = 10  # along each side. Each hides a fifth of the side, so they overlap
 SHOWN_SIDE = 160  # of a picture in the figure, at which a scan's detail can still be seen
 _FOR, _AGAINST = np.array([255, 140, 0]), np.array([40, 130, 255])
 _BLUE_TO_ORANGE = LinearSegmentedColormap.from_list(
-    "support", [_AGAINST / 255, (1, 1, 1), _FOR / 255]
+    "support", np.array([_AGAINST, (255, 255, 255), _FOR]) / 255
 )
 
 

@@ -20,8 +20,9 @@ from capsjax.analysis.probe import (
     scores_of,
 )
 from capsjax.errors import NotApplicable
-from capsjax.models.anatomy import Layer
+from capsjax.layers.notes import Note
 from capsjax.runs.run import Run
+from capsjax.tasks.assessment import confusions
 from capsjax.tasks.classification import name_of
 
 MISTAKES = 16  # two rows of pictures
@@ -51,7 +52,7 @@ def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     """Gives counts, with a row for each true class and a column for each prediction."""
     require_one_class(run)
     scores = scores_of(run, images)
-    return np.array(classifier(run).confusions(scores, checked_labels(run, labels, len(scores))))
+    return np.array(confusions(classifier(run), scores, checked_labels(run, labels, len(scores))))
 
 
 def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
@@ -84,7 +85,7 @@ def reconstructions(run: Run, images: Any) -> Reconstructions:
     return Reconstructions(pixels, redrawn, scores.argmax(-1))
 
 
-def decoder_of(run: Run) -> Layer:
+def decoder_of(run: Run) -> Note:
     """Gives the network's `Decoder`, which must redraw from the class capsules in its output."""
     class_layer(run)
     if run.anatomy.decoder is None or run.anatomy.output.capsules is None:

@@ -52,9 +52,7 @@ def default_amounts(pose: np.ndarray) -> np.ndarray:
 def decode(run: Run, capsules: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Applies the run's `Decoder`."""
     decoder = decoder_of(run)
-    return np.asarray(
-        _decode(decoder.module, decoder.variables_in(run.variables), capsules, labels)
-    )
+    return np.asarray(_decode(decoder.module, decoder.within(run.variables), capsules, labels))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,7 +1,6 @@
 """Runs a trained model, or a variant of it, for the measurements."""
 
 import copy
-import dataclasses
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,29 +9,32 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 from jax import Array
 
-from capsjax.data.examples import Examples, digests_of, read_all
+from capsjax.data.examples import Examples, read_all
+from capsjax.data.mask_classes import indices_in
+from capsjax.data.preprocess import prepare_one
 from capsjax.errors import CapsjaxError, NotApplicable
-from capsjax.layers import DenseCapsules, Links, RoutingRule
-from capsjax.layers.routed import as_capsules
+from capsjax.layers import RoutingRule
+from capsjax.layers.notes import INTERMEDIATES, KEPT, Note
+from capsjax.layers.routed import TRIAL, RoutedLayer, Trial
 from capsjax.layers.rules import ROUTING_RULES
-from capsjax.models.anatomy import Layer
-from capsjax.models.base import ImageModel
+from capsjax.models.base import Network
 from capsjax.models.output import Output
-from capsjax.models.pretrained.base import given_frozen_features
 from capsjax.ops.capsules import Capsules, length
-from capsjax.runs.run import Run, in_batches
+from capsjax.ops.kernels.fast_or_plain import for_platform
+from capsjax.runs.batches import in_batches
+from capsjax.runs.run import Run
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
+from capsjax.tasks.segmentation import Segmentation
 from capsjax.training.devices import run_once
-from capsjax.training.features import frozen_features
 
 BATCH = 32  # one size, so that each variant of a model is compiled once
 # Below this many parameters, a variant that sees few images gains more from the plain path's quick
 # compilation than it loses in running.
 SMALL = 2_000_000
-MOST_REMEMBERED = 10**9  # bytes of a backbone's features, which any laptop can spare
 
 
 class Split(NamedTuple):
@@ -44,8 +46,15 @@ def load_test_images(run: Run, data: Any = None, split: str | None = None) -> Sp
     """Gives the images and labels that `capsjax evaluate RUN --data DATA --split SPLIT` scores.
 
     `data` is as for `capsjax.train`. `split` is "train", "validation" or "test".
+    A run that trained on patches gives lists of images and masks at their own sizes.
     """
-    return in_memory(run.labelled(data, split)[1])
+    examples: Any = run.labelled(data, split).examples
+    to, task = run.record.preprocessing, run.task
+    if not (to.windowed and isinstance(task, Segmentation)):
+        return in_memory(examples)
+    masks = [indices_in(mask, task.classes) for mask in examples.originals.masks]
+    pairs = zip(examples.originals.pictures, masks, strict=True)
+    return Split([prepare_one(x, to.at(mask.shape)) for x, mask in pairs], masks)  # type: ignore[arg-type]
 
 
 def in_memory(examples: Examples) -> Split:
@@ -66,15 +75,12 @@ def is_multi_label(run: Run) -> bool:
 def untrained(run: Run) -> Run:
     """Gives the same model with fresh weights, from the run's seed. A pretrained backbone stays."""
     fresh = copy.copy(run)
-    fresh.variables = run_once(
-        lambda: run.model.init(
-            jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape)), None, train=False
-        )
-    )
+    key, images = jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape))
+    fresh.variables = run_once(lambda: run.model.init(key, images, None, train=False, mutable=KEPT))
     for kind, own in run.variables.items() if run.anatomy.backbone else ():
         if "backbone" in own:
             fresh.variables[kind]["backbone"] = own["backbone"]
-    fresh.step = 0
+    fresh.step, fresh.summary = 0, None
     return fresh
 
 
@@ -105,8 +111,8 @@ def require_one_class(run: Run) -> None:
 
 
 def require_images(run: Run) -> None:
-    if run.record.preprocessing.signal_length:
-        raise NotApplicable("It needs images, and this run takes signals.")
+    if (noun := run.record.preprocessing.noun) != "images":
+        raise NotApplicable(f"It needs images, and this run takes {noun}.")
 
 
 def checked_indices(run: Run, labels: Any, count: int) -> np.ndarray:
@@ -131,7 +137,7 @@ def rule_name(run: Run) -> str:
     return ROUTING_RULES.name_of(type(rule_of(run)))
 
 
-def class_layer(run: Run) -> Layer:
+def class_layer(run: Run) -> Note:
     classifier(run)
     rule_of(run)
     if (layer := run.anatomy.classes) is None:
@@ -139,34 +145,29 @@ def class_layer(run: Run) -> Layer:
     return layer
 
 
-def outputs(run: Run, images: Any, **options: Any) -> Iterator[Any]:
-    """Gives the `Output` of each batch, as NumPy arrays. `options` are those of `_apply`."""
+def outputs(run: Run, images: Any, inside: Note | None = None, **changes: Any) -> Iterator[Any]:
+    """Gives the `Output` of each batch, as NumPy arrays.
+
+    `inside` is a layer to inspect. `changes` are those of a `Trial`, for every routed layer.
+    """
     size = min(BATCH, run.config.batch_size // run.config.accumulate_steps)
+    model, variables = run.model, run.variables
+    if changes:
+        trials = {(*x.path, "trial"): Trial(**changes) for x in run.anatomy.layers(RoutedLayer)}
+        variables = variables | {TRIAL: traverse_util.unflatten_dict(trials)}
+        if isinstance(model, Network) and run.anatomy.parameters < SMALL:
+            model = model.clone(fast=False)
 
     def apply(batch: np.ndarray) -> Any:
-        batch = run.record.preprocessing.scaled(batch)
-        return _apply(run.model, run.variables, batch, _frozen_features(run, batch), **options)
+        images, given = run.inputs_for(batch, remember=True)
+        return _apply(model, variables | given, images, inside)
 
     return in_batches(apply, pixels_of(run, images), size)
 
 
-def _frozen_features(run: Run, images: np.ndarray) -> np.ndarray | None:
-    """Remembers a pretrained backbone's features, since many measurements share their images."""
-    if not (backbone := run.anatomy.backbone) or not run.anatomy.frozen_work:
-        return None
-    known, digests = run.known_features, digests_of(images).tolist()
-    if len(known) * next(iter(known.values()), np.zeros(0)).nbytes > MOST_REMEMBERED:
-        known.clear()
-    new = {digest: row for row, digest in enumerate(digests) if digest not in known}
-    if new:
-        pieces = frozen_features(backbone, run.variables, images[list(new.values())])
-        known.update(zip(new, np.concatenate(list(pieces)), strict=True))
-    return np.stack([known[digest] for digest in digests])
-
-
 def internals(run: Run, images: Any) -> Iterator[Any]:
     """Gives `outputs` with the class layer's children, votes, couplings and parents."""
-    return outputs(run, images, inside=class_layer(run).path)
+    return outputs(run, images, class_layer(run))
 
 
 def couplings_of(run: Run, output: Any) -> np.ndarray:
@@ -192,49 +193,21 @@ def predictions_of(run: Run, images: Any, **options: Any) -> np.ndarray:
 @partial(
     jax.jit,
     static_argnums=0,
-    static_argnames=("inside", "num_iterations", "equal"),
     # XLA would spend seconds on the softmax of equal logits, and print an alarm.
     compiler_options={"xla_disable_hlo_passes": "constant_folding"},
 )
-def _apply(
-    model: nn.Module,
-    variables: Any,
-    images: Array,
-    features: Array | None,
-    inside: tuple[str, ...] | None = None,
-    num_iterations: int | None = None,
-    equal: bool = False,
-) -> Any:
-    """`inside` is the path of a layer to inspect. The others change every rule of the model."""
-    seen: dict[str, Any] = {}
-
-    def meddle(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        module, called = context.module, context.method_name == "__call__"
-        if called and isinstance(module, DenseCapsules) and module.path == inside:
-            children = as_capsules(*args, **kwargs)
-            parents, votes, couplings = module.inspect(children)
-            seen.update(primary=_on_a_grid(children), votes=votes, couplings=couplings)
-            seen.update(
-                capsules=parents.poses, lengths=length(parents.poses), scores=parents.activations
-            )
-            return parents
-        if called and isinstance(module, RoutingRule):
-            if num_iterations and module.iterates:
-                object.__setattr__(module, "num_iterations", num_iterations)
-            if equal:  # a rule that is inspected leaves its fast path, which has its own softmax
-                args = (_EqualLinks(**vars(dataclasses.replace(args[0], inspect=True))),)
-        return call(*args, **kwargs)
-
-    changed = equal or num_iterations
-    if (
-        changed
-        and isinstance(model, ImageModel)
-        and sum(x.size for x in jax.tree.leaves(variables)) < SMALL
-    ):
-        model = model.clone(fast=False)
-    with nn.intercept_methods(meddle), given_frozen_features(features):
-        output: Any = model.apply(variables, images, None, train=False)
-    return Output(output.scores) if changed else output.replace(**seen)
+@for_platform
+def _apply(model: nn.Module, variables: Any, images: Array, inside: Note | None) -> Any:
+    output: Any
+    output, sown = model.apply(variables, images, None, train=False, mutable=INTERMEDIATES)
+    if inside is None:
+        return Output(output.scores) if TRIAL in variables else output
+    children = inside.within(sown)[INTERMEDIATES]["children"][-1]
+    parents, votes, couplings = inside.module.apply(
+        inside.within(variables), children, method="inspect"
+    )
+    inner = _on_a_grid(children), votes, couplings
+    return Output(parents.activations, parents.poses, length(parents.poses), None, *inner)
 
 
 def _on_a_grid(children: Capsules) -> Capsules:
@@ -242,8 +215,3 @@ def _on_a_grid(children: Capsules) -> Capsules:
     if children.poses.ndim == 5:
         return children
     return jax.tree.map(lambda x: x[:, None, None], children.flatten())
-
-
-class _EqualLinks(Links):
-    def softmax(self, logits: Array, leaky: bool = False) -> Array:
-        return super().softmax(jnp.zeros_like(logits), leaky)

@@ -22,17 +22,12 @@ SIGNIFICANCE = 0.05  # the customary level, for the verdict on routing and the f
 LEAST_SPAN, LEAST_SPAN_IN_IMAGES = 0.05, 20
 
 
-class _IterationFields(NamedTuple):
+class Iterations(NamedTuple):
     counts: np.ndarray
     accuracy: np.ndarray  # (counts,)
     changed: np.ndarray  # (counts,): the share of predictions that equal couplings do not give
     trained_with: int
-
-
-class Iterations(_IterationFields):
-    """Unpacks to four fields. The number of `images` stands beside them, if it is known."""
-
-    images: int | None = None
+    images: int
 
 
 class Changes(NamedTuple):
@@ -76,9 +71,7 @@ def accuracy_by_iterations(
         raise NotApplicable(f"The parameters of the rule {rule} fix its iterations.") from None
     matching = probe.classifier(run).matching
     right, same = (np.array([matching(x, other) for x in predictions]) for other in (labels, equal))
-    result = Iterations(np.array(counts), right.mean(1), np.mean(~same, 1), own)
-    result.images = len(labels)
-    return result
+    return Iterations(np.array(counts), right.mean(1), np.mean(~same, 1), own, len(labels))
 
 
 def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
@@ -113,14 +106,12 @@ def capsule_activity(run: Run, images: Any, threshold: float = DEAD_BELOW) -> Ac
 def plot_accuracy_by_iterations(result: Iterations) -> Figure:
     """Draws each share with its 95% Wilson interval, on an axis too wide to magnify noise."""
     figure, (both,) = panels(1, 2, (10, 2.8))
-    span = min(1, max(LEAST_SPAN, LEAST_SPAN_IN_IMAGES / (result.images or np.inf)))
+    span = min(1, max(LEAST_SPAN, LEAST_SPAN_IN_IMAGES / result.images))
     titles = "Accuracy", "Predictions that differ from those of equal couplings"
     for axes, values, title in zip(both, (result.accuracy, result.changed), titles, strict=True):
         axes.plot(result.counts, values, "o", color=colour(0), clip_on=False)
-        low, high = values, values
-        if result.images:
-            low, high = np.transpose([wilson(share, result.images) for share in values])
-            axes.vlines(result.counts, low, high, color=colour(0), label="95% interval")
+        low, high = np.transpose([wilson(share, result.images) for share in values])
+        axes.vlines(result.counts, low, high, color=colour(0), label="95% interval")
         axes.axvline(result.trained_with, color="grey", ls=":", label="as trained")
         axes.set(title=title, xlabel="iterations, with the same weights", xticks=result.counts)
         height = min(1, max(span, 1.2 * (high.max() - low.min())))

@@ -40,7 +40,7 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
     parents = [Capsules(output.capsules, output.scores)] * len(couplings)
     if probe.rule_of(run).iterates:
         layer = probe.class_layer(run)
-        variables = layer.variables_in(run.variables)
+        variables = layer.within(run.variables)
         parents[:-1] = _stopped_early(layer.module, len(couplings), variables, output.primary)
     poses, scores = (np.concatenate(x) for x in zip(*parents, strict=True))
     directions = poses / np.maximum(np.linalg.norm(poses, axis=-1, keepdims=True), 1e-12)
@@ -65,9 +65,7 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _stopped_early(layer: DenseCapsules, count: int, variables: Any, children: Capsules) -> Any:
-    rules = [layer.make_rule().clone(num_iterations=t) for t in range(1, count)]
-    layers = [layer.clone(routing=rule, num_iterations=t) for t, rule in enumerate(rules, 1)]
-    return [stopped.apply(variables, children) for stopped in layers]
+    return [layer.clone(num_iterations=t).apply(variables, children) for t in range(1, count)]
 
 
 def shown_classes(steps: RoutingSteps) -> np.ndarray:

@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 
 import capsjax
-from capsjax.cli.predict import warn_if_unlike
+from capsjax.cli.predict import add_resize, warn_if_unlike
+from capsjax.errors import warn
 from capsjax.files import refuse_to_replace, replace_text
 from capsjax.tables import csv_text, print_table
 
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="replace that file if it exists")
     parser.add_argument("--invert", action="store_true", help="swap dark and light first")
+    add_resize(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,23 +31,32 @@ def run(arguments: argparse.Namespace) -> None:
     refuse_to_replace(file, arguments.force)
 
     from capsjax.data.examples import pieces_of
+    from capsjax.runs.seen import WHY
+    from capsjax.tasks.assessment import assess
+    from capsjax.tasks.formatting import assessment_tables, group_tables, outcome_table
 
     trained = capsjax.load(arguments.run)
-    description, examples = trained.labelled(arguments.data, arguments.split)
+    description, examples, left_out, resize = trained.labelled(arguments.data, arguments.split)
     images = (piece["images"] for piece in pieces_of(examples))
     warn_if_unlike(images, trained.record, arguments.invert)
-    task, statistics = trained.task, trained.statistics_of(examples, invert=arguments.invert)
-    figures = task.assess(statistics, examples.labels, examples.identity.groups)
+    task, resize = trained.task, resize if arguments.resize is None else arguments.resize
+    statistics = trained.statistics_of(examples, invert=arguments.invert, resize=resize)
+    figures = assess(task, statistics, examples.labels, examples.identity.groups)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
-        replace_text(file, csv_text(task.outcome_table(statistics, examples.identity)))
+        replace_text(file, csv_text(outcome_table(task, statistics, examples.identity)))
     if arguments.format == "json":
-        print(json.dumps({"data": description, "step": trained.step, **figures}, indent=2))
+        if left_out:
+            warn(f"Leaving out {left_out:,} of {left_out + figures['examples']:,}, since {WHY}.")
+        about = {"data": description, "step": trained.step, "left_out": left_out}
+        print(json.dumps(about | figures, indent=2))
         return
     noun = trained.record.preprocessing.noun
     print(f"Step {trained.step} on {figures['examples']:,} {noun}: {description}")
+    if left_out:
+        print(f"Another {left_out:,} are left out, since {WHY}.")
     if "groups" in figures:
         print(f"The intervals resample their {figures['groups']:,} groups.")
-    for caption, table in task.assessment_tables(figures):
+    for caption, table in assessment_tables(task, figures) + group_tables(task, figures):
         print(f"\n{caption}" if caption else "")
         print_table(table)

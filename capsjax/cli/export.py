@@ -56,7 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
     with replacing(file) as stream:
         stream.write(content)
     scaling = "in [0, 1]"
-    if trained.record.preprocessing.keeps_floats:
+    if trained.record.preprocessing.each_standardised:
+        scaling = "less the whole volume's mean, over its standard deviation"
+    elif trained.record.preprocessing.keeps_floats:
         scaling = f"as (x - mean) / deviation, both of which are in {trained.path / 'run.json'}"
     inputs, outputs = (
         ", ".join(map(str, (batch, *shape)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import capsjax
-from capsjax.errors import CapsjaxError, warn
+from capsjax.errors import warn
 from capsjax.tables import csv_text, print_table
 
 if TYPE_CHECKING:
@@ -35,49 +35,91 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="FOLDER",
         type=Path,
-        help="where a segmentation writes (default: RUN/masks)",
+        help="for masks (default: RUN/masks), or to draw the objects that --no-resize finds",
     )
-    parser.add_argument("--force", action="store_true", help="replace masks that are there")
+    add_resize(parser)
+    parser.add_argument(
+        "--top",
+        metavar="K",
+        type=int,
+        help="name the K highest classes, and under --no-resize, their places",
+    )
+    parser.add_argument(
+        "--reject",
+        metavar="SHARE",
+        type=float,
+        help="answer 'unknown' to unfamiliar images, and wrongly to about this share of others",
+    )
+    parser.add_argument("--data", metavar="X", help="the run's data, if --reject asks for it")
+    parser.add_argument(
+        "--probabilities",
+        action="store_true",
+        help="also write each class's probability at each pixel",
+    )
+    parser.add_argument("--force", action="store_true", help="replace files that are there")
+
+
+def add_resize(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resize",
+        action=argparse.BooleanOptionalAction,
+        help="for masks and objects: resize each image as in training, or else keep its scale",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from capsjax.cli.answering import answers_of, check_flags, objects_in
     from capsjax.cli.writing_masks import write_masks
     from capsjax.data.preprocess import prepare
-    from capsjax.data.sources.unlabelled import read_path
-    from capsjax.runs.opening import columns_of
+    from capsjax.data.source import Chosen
 
     trained = capsjax.load(arguments.run)
-    to, invert = trained.record.preprocessing, arguments.invert
-    reading = columns_of(trained.config), trained.record.first_format
-    if (arguments.output or arguments.force) and not trained.task.labels_are_masks:
-        raise CapsjaxError("--output and --force are for masks. To keep a table, add: > FILE")
-    found = [read_path(path, to, *reading) for path in arguments.paths]
-    if trained.task.labels_are_masks:
-        warn_if_unlike((prepare(x[:SAMPLED], to) for _, x in found), trained.record, invert)
-        entries = write_masks(trained, found, arguments)
+    to, invert, of_masks = (
+        trained.record.preprocessing,
+        arguments.invert,
+        trained.task.labels_are_masks,
+    )
+    check_flags(trained, arguments)
+    found = [trained.read(path) for path in arguments.paths]
+    names = [name for some, _ in found for name in some]
+    if of_masks or any(trained.keeps_scale(x, arguments.resize) for _, x in found):
+        samples = (Chosen(x, np.arange(min(len(x), 1 if to.depth else SAMPLED))) for _, x in found)
+        warn_if_unlike((prepare(x, to) for x in samples), trained.record, invert)
+        if of_masks:
+            entries = write_masks(trained, found, arguments)
+        else:
+            entries = objects_in(trained, names, [x for _, own in found for x in own], arguments)
     else:
-        names = [name for some, _ in found for name in some]
         images = np.concatenate([prepare(pictures, to) for _, pictures in found])
         warn_if_unlike([images], trained.record, invert)
-        answers = trained.task.answers(trained.scores(images, invert=invert))
-        entries = [{"path": name, **answer} for name, answer in zip(names, answers, strict=True)]
-    _print_entries(entries, arguments.format)
+        entries = answers_of(trained, names, images, arguments)
+    _print_entries(entries, arguments.format, getattr(trained.task, "shared_digits", 0))
 
 
-def _print_entries(entries: list[dict[str, Any]], form: str) -> None:
-    """Each entry has some text, and last a number for each class or target."""
+def _print_entries(entries: list[dict[str, Any]], form: str, shared_digits: int) -> None:
+    """Each entry has some text, and last a number for each class or target.
+
+    The "top" classes take the place of those numbers, except in JSON.
+    """
     if form == "json":
         print(json.dumps(entries, indent=2))
         return
     *others, kind = entries[0]
     texts = [key for key in others if isinstance(entries[0][key], str)]
     prefix, digits = (f"{kind.removesuffix('s')}_", 6) if form == "csv" else ("", 3)
-    style = f".{digits + 2}g" if kind == "values" else f".{digits}f"  # the others lie in [0, 1]
-    rows = [texts + [prefix + name for name in entries[0][kind]]]
+    style = f".{digits + 2 + shared_digits}g" if kind == "values" else f".{digits}f"
+
+    def cells(entry: dict[str, Any]) -> list[tuple[str, Any]]:
+        own = [(key, entry[key]) for key in (*texts, "novelty") if key in entry]
+        if "top" not in entry:
+            return own + [(prefix + name, x) for name, x in entry[kind].items()]
+        ranked = enumerate(entry["top"], 1)
+        own = [x for x in own if x[0] != "class" or "novelty" in entry]
+        return own + [(f"{key}_{rank}", x) for rank, found in ranked for key, x in found.items()]
+
+    rows = [[key for key, _ in cells(entries[0])]]
     for entry in entries:
-        rows.append(
-            [entry[key] for key in texts] + [format(x, style) for x in entry[kind].values()]
-        )
+        rows.append([format(x, style * isinstance(x, float)) for _, x in cells(entry)])
     if form == "csv":
         print(csv_text(rows), end="")
     else:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from capsjax.files import cache_folder
+from capsjax.cache_folder import cache_folder
 
 SLOW_COMPILATION = 0.2  # seconds, below which compiling again is as quick as reading the disk
 
@@ -40,7 +40,7 @@ def exiting_on_interrupt() -> Iterator[None]:
 
 def prepare_process() -> None:
     """Must come before JAX loads, which is when JAX reads its environment."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "programs"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("programs")))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(SLOW_COMPILATION))
     gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that it cannot encode

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 import capsjax
+from capsjax.cli.predict import add_resize
 from capsjax.errors import CapsjaxError
-from capsjax.files import replace_text
+from capsjax.files import refuse_to_replace, replace_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", metavar="FILE", type=Path, help="default: RUN/report.html")
     add("--figures", metavar="FOLDER", type=Path, help="also save each figure there, as PNG")
+    add_resize(parser)
+    add("--force", action="store_true", help="replace that page and those figures if they exist")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -42,18 +45,29 @@ def run(arguments: argparse.Namespace) -> None:
     file = arguments.output or arguments.run.expanduser() / "report.html"
     if file.suffix not in (".html", ".htm") or file.is_dir():
         raise CapsjaxError(f"Cannot write the page to {file}. Name a file that ends in .html.")
+    if file.resolve() != (arguments.run.expanduser() / "report.html").resolve():  # which is ours
+        refuse_to_replace(file, arguments.force)
 
     from capsjax.analysis.report import page
+    from capsjax.analysis.report.findings import FIGURES
     from capsjax.analysis.report.subject import Subject
     from capsjax.ops.precision import products_at
 
+    for name in FIGURES if arguments.figures else ():
+        refuse_to_replace(arguments.figures / f"{name}.png", arguments.force)
     trained, other = (
         capsjax.load(arguments.run),
         arguments.compare and capsjax.load(arguments.compare),
     )
     with products_at(trained.config.precision):
         subject = Subject(
-            trained, other, arguments.data, arguments.image, arguments.examples, arguments.split
+            trained,
+            other,
+            arguments.data,
+            arguments.image,
+            arguments.examples,
+            arguments.split,
+            arguments.resize,
         )
         for folder in filter(None, (file.parent, arguments.figures)):
             folder.mkdir(parents=True, exist_ok=True)

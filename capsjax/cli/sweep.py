@@ -8,11 +8,11 @@ from pathlib import Path
 from capsjax.cli.process import keep_freed_memory
 from capsjax.cli.train import default_workdir
 from capsjax.errors import CapsjaxError, listing
-from capsjax.files import replace_text
-from capsjax.tables import csv_text, markdown_text
+from capsjax.files import replacing
+from capsjax.tables import csv_text, latex_text, markdown_text
 
 Settings = dict[str, str]
-SUFFIXES = (".md", ".csv", ".predictions.csv")  # of all the tables that a sweep may write
+SUFFIXES = (".md", ".csv", ".predictions.csv", ".tex", ".pdf", ".png")  # of all that it may write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="'KEY=VALUE ...'",
-        help="one more variant, outside the grid",
+        help="one more variant, outside the grid; name=TEXT says what to call it",
     )
     parser.add_argument(
         "--tune",
@@ -49,6 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="'KEY=VALUE ...'",
         help="pair each variant with its twin that has these settings; default: with the first",
+    )
+    parser.add_argument(
+        "--metrics",
+        metavar="A,B",
+        help="the columns of results.tex, such as accuracy,auc,pgd@0.1; default: the first metric",
     )
     parser.add_argument("--seeds", type=int, metavar="N", help="default: 3, or with folds, 1")
     parser.add_argument(
@@ -68,6 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     variants += map(_settings, arguments.variant)
     keep_freed_memory()
 
+    from capsjax.analysis.sweeps import curves_as_files, metrics_named, with_robustness
     from capsjax.training import sweep_results as results
     from capsjax.training.sweep import Sweep
 
@@ -79,34 +85,51 @@ def run(arguments: argparse.Namespace) -> None:
     sweep = Sweep(
         arguments.config, arguments.overrides, folder, seeds or (1 if folds else 3), folds
     )
-    rows = sweep.run(variants, _grid(arguments.tune))
-    page = markdown_text(results.readable_table(rows, sweep.metrics[0]))
-    texts = {".csv": csv_text(results.figures_table(rows, sweep.metrics))}
+    trials = _grid(arguments.tune)
+    sweep.check(variants, trials)
+    headline = sweep.task.headline
+    names = (arguments.metrics or headline.name).lower().replace(",", " ").split()
+    chosen = metrics_named(names, sweep.task)
+    rows = [with_robustness(row, chosen) for row in sweep.run(variants, trials)]
+    metrics, paper = (
+        tuple(dict.fromkeys([*sweep.task.metrics, *chosen])),
+        results.paper_table(rows, chosen),
+    )
+
+    page = markdown_text(results.readable_table(rows, headline))
+    texts = {".csv": csv_text(results.figures_table(rows, metrics)), ".tex": latex_text(paper)}
+    if arguments.metrics:
+        page += f"\nOn the test split:\n\n{markdown_text(paper)}"
     if folds:
-        page += (
-            f"\nOver {folds} folds:\n\n{markdown_text(results.folds_table(rows, sweep.metrics))}"
-        )
+        page += f"\nOver {folds} folds:\n\n{markdown_text(results.folds_table(rows, metrics))}"
         texts[".predictions.csv"] = csv_text(results.predictions_table(rows))
-    if pairs:
-        differences = markdown_text(results.differences_table(rows, pairs, sweep.metrics[0]))
-        page += f"\nPaired by {'fold' if folds else 'seed'}:\n\n{differences}"
+    for metric in chosen if pairs else ():
+        differences = markdown_text(results.differences_table(rows, pairs, metric))
+        of = f", in {metric.title}" if arguments.metrics else ""
+        page += f"\nPaired by {'fold' if folds else 'seed'}{of}:\n\n{differences}"
     print(f"\n{page}")
-    _write_results(folder, {".md": page, **texts})
-    if not any(row.seeds for row in rows):
+    contents = {
+        suffix: text.encode(errors="backslashreplace")
+        for suffix, text in ({".md": page} | texts).items()
+    }
+    finished = any(row.seeds for row in rows)
+    _write_results(folder, contents | (curves_as_files(rows, headline) if finished else {}))
+    if not finished:
         raise CapsjaxError("Every variant diverged. Lower the learning rate.")
 
 
-def _write_results(folder: Path, texts: dict[str, str]) -> None:
-    """Writes the tables, and keeps any that another sweep left there under a numbered name."""
-    files = {folder / f"results{suffix}": text for suffix, text in texts.items()}
-    if any(file.exists() and file.read_bytes() != text.encode() for file, text in files.items()):
+def _write_results(folder: Path, contents: dict[str, bytes]) -> None:
+    """Writes the results, and keeps any others that are there under a numbered name."""
+    files = {folder / f"results{suffix}": content for suffix, content in contents.items()}
+    if any(file.exists() and file.read_bytes() != content for file, content in files.items()):
         names = (f"results-{number}" for number in itertools.count(1))
         name = next(name for name in names if not any(folder.glob(f"{name}.*")))
         for file in filter(Path.exists, (folder / f"results{x}" for x in SUFFIXES)):
             file.rename(file.with_name(name + file.name.removeprefix("results")))
-        print(f"The earlier tables are now {name}.md and {name}.csv.")
-    for file, text in files.items():
-        replace_text(file, text)
+        print(f"The earlier results are now {name}.md, {name}.csv and so on.")
+    for file, content in files.items():
+        with replacing(file) as stream:
+            stream.write(content)
     print(f"Wrote {listing(file.name for file in files)} in {folder}.")
 
 
@@ -119,7 +142,15 @@ def _grid(axes: list[str]) -> list[Settings]:
 
 
 def _settings(text: str) -> Settings:
-    return dict(map(_pair, shlex.split(text)))
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""  # a name may have # or \\
+    try:
+        return dict(map(_pair, list(words)))
+    except ValueError as error:
+        remedy = (
+            """Put a name with spaces in quotes, as in --variant 'name="Our rule" KEY=VALUE'."""
+        )
+        raise CapsjaxError(f"{str(error).rstrip('.')}. {remedy}") from None
 
 
 def _pair(text: str) -> tuple[str, str]:

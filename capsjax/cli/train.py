@@ -8,7 +8,7 @@ from pathlib import Path
 import capsjax
 from capsjax.cli.process import keep_freed_memory
 from capsjax.config.manual import help_text
-from capsjax.config.reading import find_config, read_config
+from capsjax.config.reading import find_config
 from capsjax.errors import CapsjaxError
 
 SIGNAL_SECONDS = 0.2  # between wakings, since a signal that another thread takes ends no wait
@@ -51,11 +51,11 @@ def parse_overrides(words: list[str]) -> dict[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config, overrides = read_config(arguments.config), arguments.overrides
+    find_config(arguments.config)  # which refuses a mistake before JAX loads
     keep_freed_memory()
     _join_processes(arguments)
-    workdir = arguments.workdir or default_workdir(arguments.config, overrides)
-    capsjax.train(config, workdir, overrides=overrides)
+    workdir = arguments.workdir or default_workdir(arguments.config, arguments.overrides)
+    capsjax.train(arguments.config, workdir, overrides=arguments.overrides)
 
 
 def default_workdir(spec: str, overrides: dict[str, str]) -> Path:

@@ -68,7 +68,7 @@ COUNTS = Check(
 )
 SIZE = Check(
     object,
-    lambda x: COUNT.accepts(x) or (COUNTS.accepts(x) and len(x) == 2),
+    lambda x: COUNT.accepts(x) or (COUNTS.accepts(x) and len(x) in (2, 3)),
     "a side such as 64, or height and width such as 48x64",
 )
 WINDOW = SIZE._replace(wording="a number such as 3, or rows and columns such as 7x1")

@@ -21,10 +21,10 @@ _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def read_config(spec: str | os.PathLike[str] | ConfigDict) -> ConfigDict:
+def config_values(spec: str | os.PathLike[str] | ConfigDict) -> Mapping[str, Any]:
     """`spec` is NAME or FILE.py, which may end in :VARIANT; a run's config.json; or a config."""
     if isinstance(spec, ConfigDict):
-        return complete(spec.to_dict())
+        return spec.to_dict()
     if not isinstance(spec, str | os.PathLike):
         raise CapsjaxError(
             f"`config` is of type {type(spec).__name__}. Pass a name such as 'custom', a path or "
@@ -32,10 +32,9 @@ def read_config(spec: str | os.PathLike[str] | ConfigDict) -> ConfigDict:
         )
     path, variant = find_config(os.fspath(spec))
     try:
-        values = _values_in(path, variant)
+        return _values_in(path, variant)
     except Exception as error:  # the file is the user's code, and may raise anything
         raise CapsjaxError(f"Cannot use {spec}{failure_in(str(path), error)}") from error
-    return complete(values)
 
 
 def find_config(spec: str) -> tuple[Path, str]:
@@ -104,7 +103,7 @@ def assign(config: ConfigDict, key: str, value: Any, check: Check | None = None)
     check, value = check or check_for(key), _plain(value)
     if key == "data.ignore_label" and type(value) is int:  # as a program would give it
         value = str(value)
-    may_be_unset = key != "model.name" and (key.startswith("model.") or KEYS[key].default is None)
+    may_be_unset = key not in KEYS or KEYS[key].default is None
     if not (check.accepts(value) or (value is None and may_be_unset)):
         raise CapsjaxError(f"config.{key} is {value!r}. It must be {check.wording}.")
     group, _, name = key.rpartition(".")

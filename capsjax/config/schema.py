@@ -1,7 +1,7 @@
 """Every config key. The defaults, the checks, `--help` and docs/config.md all come from here.
 
-A key that a run's config.json lacks takes the default here, so the default of a new key must
-give the behaviour from before it existed.
+A key of `model` that is unset leaves the network or its rule its own default. If you change what a
+key's default does, give older runs the old value in `runs/old_formats`.
 """
 
 from collections.abc import Callable
@@ -32,10 +32,10 @@ Condition = tuple[Callable[[ConfigDict], bool], str]  # a test, and the words fo
 
 
 class Key(NamedTuple):
-    """A key whose default is None may be unset, and so may any that a network reads.
+    """A key whose default is None may be unset.
 
     Attributes:
-      applies: when the key has an effect. Overriding it at other times is an error.
+      applies: when the key has an effect. Setting it at other times is an error.
       free_on_resume: whether a run may go on with another value.
     """
 
@@ -100,7 +100,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "init_from": Key(None, TEXT, "a run whose weights to start from"),
         "keep_best": Key(False, SWITCH, "tests and loads the weights of the [best validation](runs.md#keeping-the-best-and-stopping-early), and not the last"),
         "patience": Key(None, COUNT, "stops after this many validations in a row that are not the best"),
-        "best_by": Key(None, TEXT, "what those two go by: `loss`, or a figure such as `auc`; unset, accuracy, RMSE or Dice", _WATCHED),
+        "best_by": Key(None, TEXT, "the metric for `keep_best` and `patience`: `loss`, or a figure such as `auc`; unset, accuracy, RMSE or Dice", _WATCHED),
         "log_every_steps": _free(10, COUNT, "between lines of metrics"),
         "eval_every_steps": _free(None, COUNT, "unset, about once an epoch, and more often in a short run"),
         "checkpoint_every_steps": _free(None, COUNT, "unset, every 45 seconds"),
@@ -111,10 +111,21 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "data.path_column": Key(None, TEXT, "of a CSV, with the image files; unset, by [its usual names](data.md#csv-files)", _PATH),
         "data.label_column": Key(None, TEXT, "of a CSV, with the classes or the targets, as in `a,b`; without a header, `first` or `last`", _PATH),
         "data.split_column": Key(None, TEXT, "of a CSV, with train, val or test", _PATH),
-        "data.group_column": Key(None, TEXT, "of a CSV, with what must stay in one split, such as a patient", _PATH),
+        "data.group_column": Key(None, TEXT, "of a CSV or an `.npz`, with what must stay in one split, such as a patient; `none` for no groups; unset, [any repeated ID](data.md#groups)", _PATH),
+        "data.group_folders": Key(None, one_of("inner", "outer", "none"), "`inner` for `CLASS/GROUP/image`, `outer` for `GROUP/CLASS/image`, or `none`; unset, [numbered folders](data.md#groups) are groups", _PATH),
+        "data.header": Key(None, SWITCH, "whether a table's first line names its columns; unset, [the table shows it](signals.md#tables)", _PATH),
+        "data.decimal_mark": Key(None, one_of("point", "comma"), "of a table's numbers, `point` or `comma`; unset, the numbers show it", _PATH),
+        "data.pages": Key(None, one_of("first", "channels"), "of a TIFF file with several, or a NIfTI file with a fourth axis: `first` reads one and `channels` stacks them all", _PATH),
         "data.signals": Key(False, SWITCH, "reads arrays and tables as [signals](signals.md)"),
-        "data.ignore_label": Key(None, TEXT, "the value in [masks](segmentation.md#masks), such as `255` or `#e0e0c0`, of pixels that do not count"),
-        "data.image_size": Key(None, SIZE, "a side, or height and width; for signals, a length; unset, from the training images"),
+        "data.volumes": Key(False, SWITCH, "reads NIfTI files and arrays as [volumes](volumes.md)"),
+        "data.patches": Key(None, SWITCH, "trains on [patches](segmentation.md#size) of `data.image_size` at the images' own scale; unset, if shrinking would damage the masks"),
+        "data.signal_columns": Key(None, TEXT, "of a table, with the samples: `FIRST:LAST` or `all`; unset, [those with numbered names](signals.md#tables)", _PATH),
+        "data.ignore_label": Key(None, TEXT, "the value in [masks](segmentation.md#masks), such as `255` or `#e0e0c0`, of pixels that do not count, or `none`; unset, 255 beside numbered classes"),
+        "data.background": Key(None, TEXT, "the class in masks that Dice and IoU leave out, or `none`; unset, [the masks show it](segmentation.md#masks)"),
+        "data.smoothed": Key(None, SWITCH, "whether values on the edges of masks come from smoothing, and are no classes; unset, the masks show it"),
+        "data.mask_folder": Key(None, TEXT, "the name of the folders that hold the true masks; unset, by [its usual names](segmentation.md#layouts)", _PATH),
+        "data.mask_orientation": Key(None, one_of("upright", "stored"), "whether masks were drawn on images after their EXIF rotation, `upright`, or before it, `stored`", _PATH),
+        "data.image_size": Key(None, SIZE, "a side, or height and width; for signals, a length; for volumes, a side or three; unset, from the training images"),
         "data.max_side": Key(None, COUNT, "in place of that: images keep their size, unless their longer side is above this", _UNSIZED),
         "data.channels": Key(None, COUNT, "unset, from the training images"),
         "data.test_fraction": Key(0.15, FRACTION, "to hold out, if the data has no test split", _NO_FOLDS),
@@ -145,7 +156,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "scene.zoom": Key(0.2, FRACTION, "the most either way on each axis, for `affine`", _AFFINE),
     },
     "Loss": {
-        "model.loss": Key(None, one_of("margin", "spread", "cross_entropy", "binary_cross_entropy", "dice", "squared_error", "absolute_error"), "`margin`, `spread`, `cross_entropy` or `binary_cross_entropy`; for masks, also `dice`; for regression, `squared_error` or `absolute_error`; unset, the one that suits the task, the network and its rule"),
+        "model.loss": Key(None, TEXT, "`margin`, `spread`, `cross_entropy` or `binary_cross_entropy`; for masks, also `dice`; for regression, `squared_error` or `absolute_error`; or [your own](extending.md#a-loss); unset, the one that suits the task, the network and its rule"),
         "loss.for_one_class": Key(None, one_of("margin", "spread", "cross_entropy"), "stands in for an unset `model.loss` if each example has one class, so that a config can serve other tasks too"),
         "loss.m_plus": Key(0.9, UNIT, "the margin loss's m⁺", _MARGIN),
         "loss.m_minus": Key(0.1, UNIT, "its m⁻", _MARGIN),
@@ -156,42 +167,43 @@ SECTIONS: dict[str, dict[str, Key]] = {
     },
     "Model": {
         "model.name": Key("capsnet", TEXT, "one of the [networks](networks.md), or [your own](extending.md#a-network)"),
-        "model.routing": Key("dynamic", TEXT, "one of the [rules](routing.md), or [your own](extending.md#a-rule)"),
-        "model.backbone": Key(None, TEXT, "in place of the network's convolutions, a [pretrained one](photos.md#backbones): `resnet18`, `resnet50` or `dinov2_small`; or for `capsnet`, [your own](extending.md#a-backbone)"),
+        "model.routing": Key(None, TEXT, "one of the [rules](routing.md), or [your own](extending.md#a-rule)"),
+        "model.backbone": Key(None, TEXT, "in place of the network's convolutions, a [pretrained one](photos.md#backbones): `resnet18`, `resnet50` or `dinov2_small`; or [your own](extending.md#a-backbone)"),
         "model.backbone_weights": _free(None, TEXT, "a pretrained backbone's `model.safetensors`; unset, it is downloaded"),
-        "model.fine_tune": Key(0, BLOCKS, "how many of its last blocks learn, or `all`"),
+        "model.fine_tune": Key(None, BLOCKS, "how many of its last blocks learn, or `all`"),
+        "model.backbone_dtype": Key(None, one_of("float32", "bfloat16"), "in which a pretrained backbone computes; unset, `model.dtype`"),
         "model.feature_grid": Key(None, COUNT, "averages the map of a backbone, or of the blocks of `deep` and `linear`, down to at most this many rows and columns"),
-        "model.feature_dropout": Key(0.0, FRACTION, "the share of that map's channels that each step drops"),
-        "model.num_iterations": Key(3, COUNT, "for the rules that iterate"),
-        "model.leaky": Key(False, SWITCH, "as in `capsjax.routing`"),
-        "model.stop_gradient": Key(False, SWITCH, "as in `capsjax.routing`"),
-        "model.routing_bias": Key(False, SWITCH, "learns the bias of `capsjax.routing`"),
+        "model.feature_dropout": Key(None, FRACTION, "the share of that map's channels that each step drops"),
+        "model.num_iterations": Key(None, COUNT, "for the rules that iterate"),
+        "model.leaky": Key(None, SWITCH, "as in `capsjax.routing`"),
+        "model.stop_gradient": Key(None, SWITCH, "as in `capsjax.routing`"),
+        "model.routing_bias": Key(None, SWITCH, "learns the bias of `capsjax.routing`"),
         "model.stem_channels": Key(None, COUNTS, "3x3 stride-2 convolutions ahead of all else; unset, enough for the image size"),
-        "model.conv_channels": Key(256, COUNT, "of Conv1"),
-        "model.conv_kernel": Key(9, WINDOW, "of Conv1. Any kernel or stride may be rows and columns, as in `9x1`"),
-        "model.conv_stride": Key(1, WINDOW, "of Conv1"),
-        "model.primary_types": Key(32, COUNT, "primary capsules at each position"),
-        "model.primary_dim": Key(8, COUNT, "numbers in a primary capsule"),
-        "model.primary_kernel": Key(9, WINDOW, "of PrimaryCaps"),
-        "model.primary_stride": Key(2, WINDOW, "of PrimaryCaps"),
-        "model.normalise_primary": Key(False, SWITCH, "keeps PrimaryCaps from [saturating](data.md#if-a-run-collapses)"),
-        "model.share_weights": Key(False, SWITCH, "gives all positions of a primary type [the same W](networks.md#sharing-w) in the class layer"),
-        "model.capsule_types": Key((16, 16), COUNTS, "of each convolutional capsule layer of `matrix`"),
-        "model.cnn_channels": Key((32, 64), COUNTS, "of the convolutions of `cnn`"),
-        "model.cnn_widths": Key((128,), COUNTS, "of the hidden layers of `cnn`"),
-        "model.block_channels": Key((32, 64, 128), COUNTS, "of each convolution of `deep` and `linear`"),
-        "model.block_kernels": Key((5, 3, 3), WINDOWS, "of the same; or pairs, as in `(7,1),(5,1)`"),
-        "model.block_strides": Key((2, 1, 2), WINDOWS, "of the same"),
-        "model.pooled_blocks": Key((), COUNTS, "those of the same, counted from 1, that are max-pooled to half their size"),
-        "model.narrow": Key(False, SWITCH, "sizes `segcaps` and `unet` for a CPU"),
-        "model.standardise": Key(False, SWITCH, "gives each image a mean of 0 and a variance of 1, inside the model"),
-        "model.padding": Key("VALID", one_of("VALID", "SAME"), "or `SAME`"),
-        "model.class_dim": Key(16, COUNT, "numbers in a class capsule; in `matrix`, in every pose, and a square"),
-        "model.decoder_widths": Key((512, 1024), COUNTS, "of the decoder's hidden layers", _DECODER),
-        "model.decoder_max_side": Key(64, COUNT, "a larger image is drawn at this size and enlarged", _DECODER),
-        "model.official_init": Key(False, SWITCH, "the initial weights and PrimaryCaps scaling of the authors' code"),
-        "model.fast": Key(None, SWITCH, "the [fast path](performance.md); unset, on a CPU only"),
-        "model.dtype": Key("float32", one_of("float32", "bfloat16"), "or `bfloat16`"),
+        "model.conv_channels": Key(None, COUNT, "of Conv1"),
+        "model.conv_kernel": Key(None, WINDOW, "of Conv1. Any kernel or stride may be rows and columns, as in `9x1`"),
+        "model.conv_stride": Key(None, WINDOW, "of Conv1"),
+        "model.primary_types": Key(None, COUNT, "primary capsules at each position"),
+        "model.primary_dim": Key(None, COUNT, "numbers in a primary capsule"),
+        "model.primary_kernel": Key(None, WINDOW, "of PrimaryCaps"),
+        "model.primary_stride": Key(None, WINDOW, "of PrimaryCaps"),
+        "model.normalise_primary": Key(None, SWITCH, "keeps PrimaryCaps from [saturating](data.md#if-a-run-collapses)"),
+        "model.share_weights": Key(None, SWITCH, "gives all positions of a primary type [the same W](networks.md#sharing-w) in the class layer"),
+        "model.capsule_types": Key(None, COUNTS, "of each convolutional capsule layer of `matrix`"),
+        "model.cnn_channels": Key(None, COUNTS, "of the convolutions of `cnn`"),
+        "model.cnn_widths": Key(None, COUNTS, "of the hidden layers of `cnn`"),
+        "model.block_channels": Key(None, COUNTS, "of each convolution of `deep` and `linear`"),
+        "model.block_kernels": Key(None, WINDOWS, "of the same; or pairs, as in `(7,1),(5,1)`"),
+        "model.block_strides": Key(None, WINDOWS, "of the same"),
+        "model.pooled_blocks": Key(None, COUNTS, "those of the same, counted from 1, that are max-pooled to half their size"),
+        "model.narrow": Key(None, SWITCH, "sizes `segcaps` and `unet` for a CPU"),
+        "model.standardise": Key(None, SWITCH, "gives each image a mean of 0 and a variance of 1, inside the model"),
+        "model.padding": Key(None, one_of("VALID", "SAME"), "`VALID` or `SAME`"),
+        "model.class_dim": Key(None, COUNT, "numbers in a class capsule; in `matrix`, in every pose, and a square"),
+        "model.decoder_widths": Key(None, COUNTS, "of the decoder's hidden layers", _DECODER),
+        "model.decoder_max_side": Key(None, COUNT, "a larger image is drawn at this size and enlarged", _DECODER),
+        "model.official_init": Key(None, SWITCH, "the initial weights and PrimaryCaps scaling of the authors' code"),
+        "model.fast": Key(None, SWITCH, "`false` takes the plain path, in place of the [fast one](performance.md)"),
+        "model.dtype": Key(None, one_of("float32", "bfloat16"), "in which the network computes: `float32` or `bfloat16`"),
     },
 }
 # fmt: on

@@ -1,5 +1,6 @@
 """Random changes to one training image, mask or signal, inside the jitted step."""
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Float
 
 from capsjax.data.mask_files import IGNORED
 
-Image = Float[Array, "height width channels"]
+Image = Float[Array, "*sides channels"]
 OF_VALUES = ("brightness", "contrast", "noise", "erase")  # the changes that move nothing
 
 
@@ -29,25 +30,32 @@ def augment(
     fill: str = "zero",
     order: int = 1,
     bounded: bool = True,
+    spacing: tuple[float, ...] | None = None,
 ) -> Image:
     """Each amount is the largest change either way: whole pixels, degrees, or a fraction.
 
     `fill` is what comes into view at the border: "zero", or "edge" for the nearest pixel.
     `noise` is a standard deviation. `order` is 1 to interpolate, and 0 to take the nearest pixel.
     `erase` blanks a box, with 0 if `fill` is "zero", and otherwise with the image's mean.
-    `bounded` says whether the values must stay in [0, 1].
+    `bounded` says whether the values must stay in [0, 1]. `spacing` is that of a volume's voxels.
     """
     shift_key, amount_key = jax.random.split(key)
     angle, scale, mirror, light, spread = jax.random.uniform(amount_key, (5,), minval=-1, maxval=1)
-    if flip:
-        image = jnp.where(mirror > 0, image[:, ::-1], image)
-    if rotate or zoom:
+    axes = image.ndim - 1
+    if flip:  # a volume's first axis runs from left to right
+        image = jnp.where(mirror > 0, image[::-1] if axes == 3 else image[:, ::-1], image)
+    if (rotate or zoom) and axes == 3:
+        angles = jnp.deg2rad(rotate) * jax.random.uniform(
+            jax.random.fold_in(key, 4), (3,), minval=-1
+        )
+        image = _warp_volume(image, angles, 1 + scale * zoom, fill, order, spacing)
+    elif rotate or zoom:
         image = warp(image, jnp.deg2rad(angle * rotate), 1 + scale * zoom, fill, order=order)
     if shift:
         mode = "constant" if fill == "zero" else "edge"
-        padded = jnp.pad(image, ((shift, shift), (shift, shift), (0, 0)), mode)
-        row, column = jax.random.randint(shift_key, (2,), 0, 2 * shift + 1)
-        image = lax.dynamic_slice(padded, (row, column, jnp.zeros_like(row)), image.shape)
+        padded = jnp.pad(image, [*[(shift, shift)] * axes, (0, 0)], mode)
+        corner = jax.random.randint(shift_key, (axes,), 0, 2 * shift + 1)
+        image = lax.dynamic_slice(padded, (*corner, jnp.zeros_like(corner[0])), image.shape)
     if brightness or contrast:
         image += (image - image.mean()) * spread * contrast + light * brightness
     if noise:
@@ -60,13 +68,13 @@ def augment(
 
 def _random_box(key: Array, shape: tuple[int, ...], largest: float) -> Array:
     """Marks a box anywhere in an image. Each of its sides is up to `largest` of the image's."""
-    sizes, corners = jax.random.uniform(key, (2, 2))
+    sizes, corners = jax.random.uniform(key, (2, len(shape) - 1))
     spans = []
-    for side, size, corner in zip(shape[:2], sizes * largest, corners, strict=True):
+    for side, size, corner in zip(shape[:-1], sizes * largest, corners, strict=True):
         length = jnp.ceil(size * side)
         offsets = jnp.arange(side, dtype=jnp.float32) - jnp.floor(corner * (side - length + 1))
         spans.append((offsets >= 0) & (offsets < length))
-    return spans[0][:, None, None] & spans[1][None, :, None]
+    return reduce(jnp.logical_and, jnp.meshgrid(*spans, indexing="ij", sparse=True))[..., None]
 
 
 def augment_mask(key: Array, mask: Array, **amounts: Any) -> Array:
@@ -119,3 +127,26 @@ def warp(
     source = [cos * rows - sin * columns + middle_row, sin * rows + cos * columns + middle_column]
     mode = "constant" if fill == "zero" else "nearest"
     return jax.vmap(lambda plane: map_coordinates(plane, source, order, mode), 2, 2)(image)
+
+
+def _warp_volume(
+    volume: Image,
+    angles: Array,
+    scale: Array,
+    fill: str,
+    order: int,
+    spacing: tuple[float, ...] | None,
+) -> Image:
+    """Turns about each axis in turn, in millimetres, and enlarges about the centre."""
+    sides, steps = volume.shape[:3], spacing or (1, 1, 1)
+    lines = (
+        step * (jnp.arange(side, dtype=jnp.float32) - (side - 1) / 2) / scale
+        for side, step in zip(sides, steps, strict=True)
+    )
+    places = list(jnp.meshgrid(*lines, indexing="ij"))
+    for axis, angle in enumerate(angles):
+        cos, sin, first, second = jnp.cos(angle), jnp.sin(angle), places[axis - 1], places[axis - 2]
+        places[axis - 1], places[axis - 2] = cos * first - sin * second, sin * first + cos * second
+    source = [x / step + (side - 1) / 2 for x, step, side in zip(places, steps, sides, strict=True)]
+    mode = "constant" if fill == "zero" else "nearest"
+    return jax.vmap(lambda own: map_coordinates(own, source, order, mode), 3, 3)(volume)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from capsjax.data.source import Chosen, Pictures
 from capsjax.memory import require_memory
 
 PIECE_BYTES = 2**25  # small beside any machine's memory, and large enough to read quickly
@@ -34,6 +35,16 @@ class Identity(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Identity":
         return Identity(self.ids[rows], None if self.groups is None else self.groups[rows])
+
+
+class Originals(NamedTuple):
+    """Holds pictures and their masks as they were given, at their own sizes."""
+
+    pictures: Pictures
+    masks: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Originals":
+        return Originals(Chosen(self.pictures, rows), self.masks[rows])
 
 
 class ByDigest(NamedTuple):
@@ -75,6 +86,7 @@ class Stored:
     Attributes:
       labels, digests, identity: one for each of `rows`.
       features: what a frozen backbone makes of each image, once that has been computed.
+      originals: one for each of `rows`. Figures at the pictures' own scale are measured on these.
     """
 
     images: np.ndarray
@@ -83,6 +95,7 @@ class Stored:
     digests: np.ndarray
     identity: Identity
     features: ByDigest | None = None
+    originals: Originals | None = None
 
     @classmethod
     def of(
@@ -97,14 +110,18 @@ class Stored:
         return {name: Field(x.shape[1:], x.dtype, name == "images") for name, x in empty}
 
     def take(self, rows: np.ndarray) -> Arrays:
-        arrays = {"images": np.asarray(self.images[self.rows[rows]]), "labels": self.labels[rows]}
+        chosen: np.ndarray = self.rows[rows]  # on one line with the next, mypy takes a minute
+        images: np.ndarray = self.images[chosen]
+        labels: np.ndarray = self.labels[rows]
+        arrays = {"images": np.asarray(images), "labels": labels}
         return arrays | (
             {"features": self.features.of(self.digests[rows])} if self.features else {}
         )
 
     def subset(self, rows: np.ndarray) -> "Stored":
         each = {name: getattr(self, name)[rows] for name in ("rows", "labels", "digests")}
-        return replace(self, identity=self.identity.take(rows), **each)
+        originals = self.originals.take(rows) if self.originals else None
+        return replace(self, identity=self.identity.take(rows), originals=originals, **each)
 
     def fingerprint(self) -> str:
         parts = repr(self.images.shape[1:]).encode(), self.digests.tobytes(), self.labels.tobytes()

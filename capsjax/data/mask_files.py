@@ -6,13 +6,16 @@ colour as `COLOUR` plus its three bytes. A grey colour counts as its level.
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from capsjax.data.image_files import opened
+from capsjax.data.image_files import opened, turned
+from capsjax.data.tiff_files import read_tiff, tiff_layout
+from capsjax.data.volume_files import is_volume, read_volume
 from capsjax.errors import CapsjaxError
 
 COLOUR = 2**32  # above any number that an image file holds
@@ -33,16 +36,51 @@ class Mask(NamedTuple):
     was_blurred: bool = False
 
 
-def read_mask(mask: Path | np.ndarray) -> Mask:
+@dataclass(frozen=True)
+class MaskFile:
+    """The file of a mask, and what it needs to lie on its image.
+
+    Attributes:
+      orientation: EXIF's number for a turn that its image has, and that it lacks.
+      view: a mask of the field of view. The pixels that are 0 in it do not count.
+    """
+
+    path: Path
+    orientation: int = 1
+    view: "MaskFile | None" = None
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def read_mask(mask: MaskFile | np.ndarray) -> Mask:
     """An array must have passed `check_masks`."""
+    if isinstance(mask, np.ndarray) and mask.ndim == 4:
+        return Mask(mask[..., 0].astype(np.int32))
+    if isinstance(mask, MaskFile) and is_volume(mask.path):
+        values = read_volume(mask.path)[..., 0]
+        codes = np.rint(values).astype(np.int32)
+        if abs(values - codes).max() > 0.01:  # a header's scale factor may leave a little over
+            raise CapsjaxError(
+                f"The mask {mask} holds fractions. Resample it by nearest neighbour."
+            )
+        return Mask(codes)
     if isinstance(mask, np.ndarray):
         return Mask(_codes_of(mask) if mask.ndim == 3 else mask.astype(np.int64))
-    with opened(mask) as file:
-        image, is_lossy = ImageOps.exif_transpose(file), file.format == "JPEG"
-        if image.mode == "P":
-            colours = np.resize(np.array(image.getpalette(), np.uint8), (256, 3))
-            return Mask(np.asarray(image), _codes_of(colours))
-        codes = _pixels_of(image)
+    found = _read_file(mask.path)
+    return found._replace(codes=turned(found.codes, mask.orientation))
+
+
+def _read_file(mask: Path) -> Mask:
+    if (tiff := tiff_layout(mask)) and tiff.deep and tiff.bands == 1:
+        codes, is_lossy = turned(read_tiff(mask, tiff, "first")[..., 0], tiff.orientation), False
+    else:
+        with opened(mask) as file:
+            image, is_lossy = ImageOps.exif_transpose(file), file.format == "JPEG"
+            if image.mode == "P":
+                colours = np.resize(np.array(image.getpalette(), np.uint8), (256, 3))
+                return Mask(np.asarray(image), _codes_of(colours))
+            codes = _pixels_of(image)
     if codes.dtype.kind == "f" and (codes != codes.round()).any():
         raise _blurred(mask)
     codes = codes.astype(np.int64) if codes.dtype.kind == "f" else codes
@@ -86,16 +124,24 @@ def _blurred(path: Path) -> CapsjaxError:
 def values_in(codes: np.ndarray) -> np.ndarray:
     """Gives the distinct codes. Sorting only where they change is far quicker than sorting all."""
     flat = codes.ravel()
-    return np.unique(np.append(flat[:1], flat[1:][flat[1:] != flat[:-1]]))
+    changes: Any = flat[1:] != flat[:-1]
+    starts: Any = np.append(flat[:1], flat[1:][changes])
+    return np.unique(starts)
 
 
 def resized(codes: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Gives each new pixel the code that lies under its centre."""
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(codes.shape, size, strict=True)
-    )
-    return codes[rows][:, columns]
+    for axis, (old, new) in enumerate(zip(codes.shape, size, strict=True)):
+        codes = (
+            codes if old == new else codes.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+        )
+    return codes
+
+
+def channels_of(codes: np.ndarray) -> np.ndarray:
+    """Gives the red, green and blue of codes. A grey has its level in all three."""
+    codes = np.asarray(codes, np.int64)[..., None]
+    return np.where(codes >= COLOUR, codes >> (16, 8, 0) & 255, codes)
 
 
 def name_of(code: int) -> str:

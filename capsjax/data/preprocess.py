@@ -1,4 +1,4 @@
-"""Chooses one shape for a set of pictures, and brings any picture to it, as bytes or as floats."""
+"""Brings any picture to a run's shape, as bytes or as floats."""
 
 import math
 import os
@@ -13,22 +13,15 @@ from PIL import Image
 from tqdm import tqdm
 
 from capsjax.data.examples import in_pieces
-from capsjax.data.image_files import Header, from_pillow, read_header, read_image
+from capsjax.data.image_files import PLAIN, Decoding, Header, from_pillow, read_header, read_image
+from capsjax.data.resampling import resampled
 from capsjax.data.source import Chosen, Picture, Pictures
-from capsjax.data.standardising import (
-    COLOUR_CHANNELS,
-    channel_statistics,
-    leaves_unit_range,
-    needs_floats,
-)
-from capsjax.data.value_range import SAMPLED_PICTURES, usable_range
+from capsjax.data.standardising import leaves_unit_range, standardised
+from capsjax.data.value_range import MARKERS, is_no_data
 from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 
-KEPT_AREA = 64 * 64  # images up to this size keep it, since capsules can afford it on a CPU
-PHOTO_AREA = 48 * 48  # larger ones shrink to this
-SMALLEST_SIDE, ENLARGED_SIDE = 20, 28  # two 9x9 convolutions need the first, and suit the second
-_CHUNK = 64  # pictures for each job of a thread, so that handing jobs out costs little
+CHUNK = 64  # pictures for each job of a thread, so that handing jobs out costs little
 
 
 @dataclass(frozen=True)
@@ -43,14 +36,43 @@ class Preprocessing:
     width: int
     channels: int
     value_range: tuple[float, float] | None = None  # of pixels deeper than 8 bits
-    uncropped: tuple[int, int] | None = None  # the size to crop from, for a picture of another size
+    uncropped: tuple[int, ...] | None = None  # the size to crop from, for a picture of another size
     mean: tuple[float, ...] | None = None
     deviation: tuple[float, ...] | None = None
     signal_length: int | None = None  # as given, of signals, which are pictures one pixel wide
+    padded: bool = False  # whether signals may be shorter than that. They end in the mean.
+    lowest: tuple[float, ...] | None = None  # of each channel's floats, to which "no data" goes
+    highest: tuple[float, ...] | None = None
+    pages: str | None = None  # as in `Decoding`
+    rough: bool = False  # likewise
+    depth: int | None = None  # of volumes, which are always floats
+    spacing: tuple[float, ...] | None = None  # of the voxels that windows slide over, in mm
+    each_standardised: bool = False  # whether each volume gets a mean of 0 and a variance of 1
+    windowed: bool = False  # whether the shape is that of a patch, and pictures keep their scale
+    # The training pictures' median size, if the run can keep the scale of a larger one.
+    given_sides: tuple[int, ...] | None = None
+    given_lengths: tuple[int, int] | None = None  # the least and the most of their longest sides
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Preprocessing":
+        values: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+        return cls(**values)
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, self.channels
+    def decoding(self) -> Decoding:
+        return Decoding(self.pages, 2 * max(self.height, self.width) * self.rough)
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return (self.depth, self.height, self.width) if self.depth else (self.height, self.width)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.sides, self.channels
+
+    def at(self, sides: Sequence[int]) -> "Preprocessing":
+        depth = sides[0] if len(sides) > 2 else None
+        return replace(self, depth=depth, height=sides[-2], width=sides[-1], uncropped=None)
 
     @property
     def keeps_floats(self) -> bool:
@@ -62,7 +84,7 @@ class Preprocessing:
 
     @property
     def noun(self) -> str:
-        return "signals" if self.signal_length else "images"
+        return "signals" if self.signal_length else "volumes" if self.depth else "images"
 
     def scaled(self, prepared: Any) -> Any:
         """Gives the model's input, from NumPy's array or JAX's."""
@@ -76,76 +98,28 @@ class Preprocessing:
 
     def levels(self, prepared: np.ndarray) -> np.ndarray:
         """Gives each picture's median in [0, 1], or for floats, the size of its scaled values."""
+        axes = tuple(range(1, prepared.ndim))
         if self.keeps_floats:
-            return np.sqrt(np.mean(np.square(self.scaled(prepared), dtype=float), (1, 2, 3)))
-        return np.median(prepared, (1, 2, 3)) / 255
+            return np.sqrt(np.mean(np.square(self.scaled(prepared), dtype=float), axes))
+        return np.median(prepared, axes) / 255
 
 
-def plan(
-    parts: Sequence[Pictures],
-    size: tuple[int, int] | None,
-    channels: int | None,
-    earlier: Preprocessing | None = None,
-    *,
-    signals: bool = False,
-    max_side: int | None = None,
-) -> Preprocessing:
-    """Fills in what is None. The first part, the training images, sets the size and the scaling,
-    unless there is an `earlier` one to keep. `max_side` is that of `config.data`.
-    """
-    headers = [_headers(pictures) for pictures in parts]
-    height, width = np.median([header[:2] for header in headers[0]], axis=0)
-    channels = channels or max(header.channels for header in headers[0])
-    if signals:
-        size = size[0] if size else int(height), 1
-    elif size is None and max_side:
-        scale = min(1, max_side / max(height, width))
-        size = max(1, round(height * scale)), max(1, round(width * scale))
-    size = size or _suitable_size(height, width, channels)
-    remedy = f"Lower {setting('data.image_size')}."
-    require_memory(_CHUNK * math.prod(size) * channels, "Images of this size", remedy)
-    to = Preprocessing(*size, channels, signal_length=int(height) if signals else None)
-    if earlier and (earlier.channels == channels or not earlier.keeps_floats):
-        kept = {key: getattr(earlier, key) for key in ("value_range", "mean", "deviation")}
-        return replace(to, **kept)
-    if signals or any(map(needs_floats, parts)):
-        mean, deviation = channel_statistics(parts[0])
-        return replace(to, mean=mean, deviation=deviation)
-    return replace(to, value_range=_value_range(parts, headers))
+def sizes_of(pictures: Pictures) -> list[tuple[int, ...]]:
+    return [header.sides for header in headers_of(pictures, Decoding("first"))]
 
 
-def _suitable_size(height: float, width: float, channels: int) -> tuple[int, int]:
-    scale = math.sqrt(PHOTO_AREA / (height * width)) if height * width > KEPT_AREA else 1
-    if min(height, width) * scale < SMALLEST_SIDE:
-        scale = (ENLARGED_SIDE if channels <= COLOUR_CHANNELS else SMALLEST_SIDE) / min(
-            height, width
-        )
-        if height * width * scale**2 > KEPT_AREA:  # a long strip, which gives up its proportions
-            length = PHOTO_AREA // SMALLEST_SIDE
-            return (SMALLEST_SIDE, length) if height < width else (length, SMALLEST_SIDE)
-    return round(height * scale), round(width * scale)
+def whole_of(pictures: Pictures) -> Pictures:
+    return whole_of(pictures.pictures) if isinstance(pictures, Chosen) else pictures
 
 
-def large_size(pictures: Pictures) -> tuple[int, int] | None:
-    """Gives the median size of a few of the pictures, if that is too large to keep by default."""
-    sample = Chosen(pictures, np.arange(0, len(pictures), 1 + len(pictures) // _CHUNK))
-    height, width = np.median([header[:2] for header in _headers(sample)], axis=0)
-    return (int(height), int(width)) if height * width > KEPT_AREA else None
-
-
-def sizes_of(pictures: Pictures) -> list[tuple[int, int]]:
-    return [header[:2] for header in _headers(pictures)]
-
-
-def _headers(pictures: Pictures) -> list[Header]:
+def headers_of(pictures: Pictures, how: Decoding = PLAIN) -> list[Header]:
     def header(picture: Picture) -> Header:
         if isinstance(picture, Path):
-            return read_header(picture)
-        height, width, channels = np.atleast_3d(picture).shape
-        return Header(height, width, channels, _is_deep(picture))
+            return read_header(picture, how)
+        *depth, height, width, channels = np.atleast_3d(picture).shape
+        return Header(height, width, channels, _is_deep(picture), 1, *depth)
 
-    whole = pictures.pictures if isinstance(pictures, Chosen) else pictures
-    if isinstance(whole, np.ndarray):
+    if isinstance(whole := whole_of(pictures), np.ndarray):
         return [header(picture) for picture in whole[:1]] * len(pictures)
     return list(in_parallel(header, pictures, "Scanning"))
 
@@ -154,40 +128,33 @@ def _is_deep(array: np.ndarray) -> bool:
     return array.dtype.kind in "ui" and array.dtype != np.uint8
 
 
-def _value_range(
-    parts: Sequence[Pictures], headers: list[list[Header]]
-) -> tuple[float, float] | None:
-    """Measures the first part that has deep pictures. None means that integers are bytes."""
-
-    def extremes(picture: Picture) -> tuple[float, float]:
-        pixels = _pixels(picture)
-        return float(pixels.min()), float(pixels.max())
-
-    for pictures, known in zip(parts, headers, strict=True):
-        if deep := Chosen(pictures, np.flatnonzero([header.deep for header in known])):
-            lows, highs = zip(*in_parallel(extremes, deep, "Measuring"), strict=True)
-            low, high = min(lows), max(highs)
-            if _may_be_bytes(deep[0]) and low >= 0 and high <= 255:
-                return None
-            sample = Chosen(deep, np.arange(0, len(deep), 1 + len(deep) // SAMPLED_PICTURES))
-            low, high = usable_range(low, high, map(_pixels, sample))
-            return low, high if high > low else low + 1
-    return None
+def pixels_of(picture: Picture, how: Decoding) -> np.ndarray:
+    return read_image(picture, how) if isinstance(picture, Path) else picture
 
 
-def _pixels(picture: Picture) -> np.ndarray:
-    return read_image(picture) if isinstance(picture, Path) else picture
-
-
-def _may_be_bytes(picture: Picture) -> bool:
+def may_be_bytes(picture: Picture) -> bool:
     """NumPy widens bytes to 32 or 64 bits unasked, but 16 bits are always somebody's choice."""
     return isinstance(picture, np.ndarray) and _is_deep(picture) and picture.dtype.itemsize != 2
 
 
 def is_prepared(pictures: Pictures, to: Preprocessing) -> bool:
-    if not isinstance(pictures, np.ndarray):
+    if not isinstance(pictures, np.ndarray) or (pictures.dtype, pictures.shape[1:]) != (
+        to.dtype,
+        to.shape,
+    ):
         return False
-    return (pictures.dtype, pictures.shape[1:]) == (to.dtype, to.shape)
+    if to.each_standardised or not (to.keeps_floats and len(pictures)):
+        return not to.each_standardised
+    ends = _ends_of(pictures, np.min, np.max)
+    return not (
+        np.isnan(ends).any() or (to.lowest and is_no_data(ends, to.lowest, to.highest).any())
+    )
+
+
+def _ends_of(x: np.ndarray, least: Any, most: Any) -> np.ndarray:
+    """Gives each channel's least and greatest value, as (2, channels)."""
+    axes = tuple(range(x.ndim - 1))
+    return np.array([least(x, axes), most(x, axes)])
 
 
 def prepare(pictures: Pictures, to: Preprocessing) -> np.ndarray:
@@ -208,20 +175,28 @@ def prepare(pictures: Pictures, to: Preprocessing) -> np.ndarray:
 
 def prepared_pieces(pictures: Pictures, to: Preprocessing) -> Iterator[np.ndarray]:
     """Gives the same as `prepare`, a few images at a time."""
-    images = in_parallel(lambda picture: _prepare_one(picture, to), pictures, "Loading")
+    images = in_parallel(lambda picture: prepare_one(picture, to), pictures, "Loading")
     for rows in in_pieces(len(pictures), to.shape):
         yield np.stack([next(images) for _ in rows])
 
 
-def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
+def prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
     if isinstance(picture, Path):
-        name, x = str(picture), read_image(picture, at_least=2 * max(to.height, to.width))
+        name, x = str(picture), read_image(picture, to.decoding)
         deep = x.dtype != np.uint8
+        has_fourth_band = x.shape[2:] == (4,)  # and no opacity, which `read_image` has applied
+        x = x[..., :3] if has_fourth_band and to.channels in (1, 3) else x
     else:
         name, x, deep = "An array", picture, _is_deep(picture)
+    if x.ndim != len(to.shape):
+        kind = "a volume" if x.ndim > 3 else "an image"
+        raise CapsjaxError(f"{name} is {kind}, and the run takes {to.noun}. Use another config.")
+    if to.depth:
+        x = resampled(_as_floats(x, to, name), to.sides)
+        return standardised(x) if to.each_standardised else x
     x = _as_floats(x, to, name) if to.keeps_floats else _as_bytes(x, to, name, deep)
     if x.shape[:2] != to.shape[:2]:
-        size, bilinear = (to.uncropped or to.shape[:2])[::-1], Image.Resampling.BILINEAR
+        size, bilinear = list(to.uncropped or to.sides)[::-1], Image.Resampling.BILINEAR
         planes = (Image.fromarray(plane).resize(size, bilinear) for plane in np.moveaxis(x, 2, 0))
         x = np.dstack([np.asarray(plane) for plane in planes])
     top, left = (x.shape[0] - to.height) // 2, (x.shape[1] - to.width) // 2
@@ -229,15 +204,37 @@ def _prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
 
 
 def _as_floats(x: np.ndarray, to: Preprocessing, name: str) -> np.ndarray:
-    if to.signal_length and (x.shape[1] > 1 or len(x) not in (to.signal_length, to.height)):
-        found = f"a length of {len(x):,}" if x.shape[1] == 1 else "an image"
+    if x.shape[-1] != to.channels:
+        raise _other_channels(x, to, name)
+    x = x.astype(np.float32, copy=False)
+    ends = _ends_of(x, np.nanmin, np.nanmax)
+    if to.lowest and is_no_data(ends, to.lowest, to.highest).any():
+        far = is_no_data(x, to.lowest, to.highest)
+        # Many such values are more likely other units, of which the commands warn.
+        are_markers = len(np.unique(x[far])) <= 2 * MARKERS
+        x = np.where(far & are_markers, x.clip(to.lowest, to.highest), x).astype(np.float32)
+    return _at_full_length(x, to, name) if to.signal_length else x
+
+
+def _at_full_length(x: np.ndarray, to: Preprocessing, name: str) -> np.ndarray:
+    length, count = to.signal_length or 0, int(np.sum(~np.isnan(x).all((1, 2))))
+    if x.shape[1] == 1 and len(x) in (length, to.height) and not np.isnan(x).any():
+        return x
+    if x.shape[1] > 1 or count > length or not (to.padded or count == length):
+        found = f"a length of {count:,}" if x.shape[1] == 1 else "an image"
         raise CapsjaxError(
-            f"{name} has {found}, and the run's signals have {to.signal_length:,} values in time. "
-            "Cut, pad or resample every signal to that length."
+            f"{name} has {found}, and the run's signals have {'up to ' * to.padded}{length:,} "
+            "values in time. Cut, pad or resample every signal to that length."
         )
-    if x.shape[2] != to.channels:
-        raise CapsjaxError(f"{name} has {x.shape[2]} channels. Convert it to {to.channels}.")
-    return x.astype(np.float32)
+    x = np.pad(x[:count], [(0, length - count), (0, 0), (0, 0)], constant_values=np.nan)
+    return np.where(np.isnan(x), np.array([[to.mean]], np.float32), x)
+
+
+def _other_channels(x: np.ndarray, to: Preprocessing, name: str) -> CapsjaxError:
+    return CapsjaxError(
+        f"{name} has {x.shape[-1]} channels. Convert it to {to.channels}, or train with another "
+        f"{setting('data.channels')}."
+    )
 
 
 def _as_bytes(x: np.ndarray, to: Preprocessing, name: str, deep: bool) -> np.ndarray:
@@ -255,14 +252,14 @@ def _as_bytes(x: np.ndarray, to: Preprocessing, name: str, deep: bool) -> np.nda
     if x.shape[2] == 3 and to.channels == 1:
         x = np.asarray(Image.fromarray(x).convert("L"))[..., None]
     if x.shape[2] != to.channels and (x.shape[2], to.channels) != (1, 3):
-        raise CapsjaxError(f"{name} has {x.shape[2]} channels. Convert it to {to.channels}.")
+        raise _other_channels(x, to, name)
     return x
 
 
 def _range_for(x: np.ndarray, to: Preprocessing, name: str) -> tuple[float, float]:
     if to.value_range:
         return to.value_range
-    if _may_be_bytes(x) and x.min() >= 0 and x.max() <= 255:
+    if may_be_bytes(x) and x.min() >= 0 and x.max() <= 255:
         return 0, 255
     if x.min() >= 0 and 2**14 <= x.max() < 2**16:
         return 0, 2**16 - 1
@@ -272,13 +269,15 @@ def _range_for(x: np.ndarray, to: Preprocessing, name: str) -> tuple[float, floa
     )
 
 
-def in_parallel(function: Callable[[Any], Any], items: Pictures, verb: str) -> Iterator[Any]:
+def in_parallel(
+    function: Callable[[Any], Any], items: Pictures, verb: str, chunk: int = CHUNK
+) -> Iterator[Any]:
     """Maps on every core, with a bar on a terminal if it takes over a second."""
 
     def run(start: int) -> list[Any]:
-        return [function(items[row]) for row in range(start, min(start + _CHUNK, len(items)))]
+        return [function(items[row]) for row in range(start, min(start + chunk, len(items)))]
 
-    threads, starts = min(16, os.cpu_count() or 1), range(0, len(items), _CHUNK)
+    threads, starts = min(16, os.cpu_count() or 1), range(0, len(items), chunk)
     bar = tqdm(desc=verb, total=len(items), unit=" images", delay=1, leave=False, disable=None)
     with ThreadPoolExecutor(threads) as pool, bar:
         for first in range(0, len(starts), 4 * threads):  # in rounds, so that results never pile up

@@ -70,7 +70,7 @@ class Scene:
         return {}
 
     @classmethod
-    def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
+    def are_scenes(cls, task: str, sizes: set[tuple[int, ...]], side: int) -> bool:
         """Tells whether a user's images need no scene, from their task and any unusual sizes."""
         return sizes == {(side, side)}
 
@@ -128,7 +128,8 @@ class Overlap(Scene):
                 for each, at in zip(pairs, corners, strict=True)
             )
             white = 255 if first.dtype == np.uint8 else np.inf
-            images = first + np.minimum(second, white - first)
+            room: Any = white - first
+            images = first + np.minimum(second, room)
             return {"images": images, "objects": np.stack([first, second], 1)}
 
         present = (labels[pairs][..., None] == np.arange(self.classes)).any(0)
@@ -139,7 +140,7 @@ class Overlap(Scene):
         return len(np.unique(self.source.labels)) == 1
 
     @classmethod
-    def are_scenes(cls, task: str, sizes: set[tuple[int, int]], side: int) -> bool:
+    def are_scenes(cls, task: str, sizes: set[tuple[int, ...]], side: int) -> bool:
         return task != cls.source_task
 
 

@@ -1,5 +1,7 @@
 """Chooses the held-out examples among the training ones, and thins those that are left."""
 
+import warnings
+
 import numpy as np
 
 
@@ -31,35 +33,41 @@ def hold_out(
 def folds_of(
     strata: np.ndarray, groups: np.ndarray | None, count: int, seed: tuple[int, ...]
 ) -> np.ndarray:
-    """Gives each example a fold, so that folds are alike in their strata and no group is divided.
+    """Gives each example a fold, so that folds have like strata and no group is divided."""
+    from sklearn import model_selection  # late, since it is slow to load
 
-    The largest groups are placed first, each in the fold that most lacks its strata. This is what
-    scikit-learn's StratifiedGroupKFold does, but a run needs the same folds in every version.
+    rng, folds = np.random.default_rng(seed), np.zeros(len(strata), int)
+    order = rng.permutation(len(strata))
+    _, kinds, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    kinds = kinds[order] * (sizes.max() >= count)  # with fewer of each, no fold can have its share
+    if groups is None:
+        cuts = model_selection.StratifiedKFold(count).split(order, kinds)
+    else:
+        names, group_of = np.unique(groups, return_inverse=True)
+        shuffled = rng.permutation(len(names))[group_of[order]]
+        cuts = model_selection.StratifiedGroupKFold(count).split(order, kinds, shuffled)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # which the task names
+        for fold, (_, rows) in enumerate(cuts):
+            folds[order[rows]] = fold
+    return folds
+
+
+def with_copies(
+    groups: np.ndarray | None,
+    digests: np.ndarray,
+    pairs: tuple[np.ndarray, np.ndarray] | None = None,
+) -> np.ndarray:
+    """Gives new groups, in which copies of an image are together and no old group is divided.
+
+    `pairs` has the rows of further copies, whose digests differ.
     """
-    names = np.arange(len(strata)) if groups is None else groups
-    _, group_of, sizes = np.unique(names, return_inverse=True, return_counts=True)
-    _, kinds, totals = np.unique(strata, return_inverse=True, return_counts=True)
-    members = np.split(kinds[np.argsort(group_of, kind="stable")], np.cumsum(sizes)[:-1])
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    held, folds = np.zeros((count, len(totals)), int), np.zeros(len(sizes), int)
-    for group in order[np.argsort(-sizes[order], kind="stable")]:
-        own = np.bincount(members[group], minlength=len(totals))
-        crowding = (held * own / totals**2).sum(1)
-        folds[group] = np.lexsort((held.sum(1), crowding))[0]
-        held[folds[group]] += own
-    return folds[group_of]
-
-
-def with_copies(groups: np.ndarray | None, digests: np.ndarray) -> np.ndarray:
-    """Gives new groups, in which copies of an image are together and no old group is divided."""
     from scipy import sparse  # late, since few data sets need it and it is slow to load
 
-    images = np.unique(digests, return_inverse=True)[1]
-    if groups is None:
-        return images
-    count = len(digests)
-    links = np.ones(count), (images, count + np.unique(groups, return_inverse=True)[1])
-    graph = sparse.coo_array(links, shape=(2 * count, 2 * count))
+    images, count = np.unique(digests, return_inverse=True)[1], len(digests)
+    owners = images if groups is None else np.unique(groups, return_inverse=True)[1]
+    ends = np.hstack([(images, count + owners), *([images[np.array(pairs)]] if pairs else [])])
+    graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(2 * count, 2 * count))
     return sparse.csgraph.connected_components(graph, directed=False)[1][images]
 
 

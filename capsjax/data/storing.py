@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.data import cache
-from capsjax.data.examples import Identity, Stored, digests_of, in_pieces
+from capsjax.data.examples import Identity, Originals, Stored, digests_of, in_pieces
 from capsjax.data.preprocess import Preprocessing, is_prepared, prepare, prepared_pieces
 from capsjax.data.source import Part
+from capsjax.data.tiff_files import channel_files
 
-METHOD = 1  # raise it when the same file is to give other pixels, so that older entries lapse
+METHOD = 2  # raise it when the same file is to give other pixels, so that older entries lapse
 
 
 def is_large(count: int, to: Preprocessing) -> bool:
@@ -30,12 +31,12 @@ def store(
 ) -> Stored:
     """Gives a part as examples. `ready` holds its prepared images, if they are at hand."""
     identity = Identity(part.ids, part.groups)
+    originals = Originals(part.pictures, part.labels)
     if not on_disk:
         images = prepare(part.pictures, to) if ready is None else np.ascontiguousarray(ready)
-        return Stored.of(images, labels, identity)
-    unscaled = to.dtype, replace(to, mean=None, deviation=None)  # so that folds share an entry
-    origin, version = part.origin or _origin_of(part)
-    origin, version = f"{origin} at {to.shape}", f"{version} {unscaled} {METHOD}"
+        return replace(Stored.of(images, labels, identity), originals=originals)
+    origin, version = part.origin or _origin_of(part, to)
+    origin, version = f"{origin} at {to.shape}", f"{version} {to} {METHOD}"
     images, runs = np.empty(0), list(in_pieces(len(part), to.shape))
     if is_prepared(part.pictures, to):
         images = np.asarray(part.pictures)
@@ -46,7 +47,9 @@ def store(
         images = cache.cached_array(origin, version, (len(part), *to.shape), to.dtype.str, pieces)
     pieces = (digests_of(images[rows]) for rows in runs)
     digests = cache.cached_array(f"digests of {origin}", version, (len(part),), "<u8", pieces)
-    return Stored(images, np.arange(len(part)), labels, np.array(digests), identity)
+    return Stored(
+        images, np.arange(len(part)), labels, np.array(digests), identity, None, originals
+    )
 
 
 def file_origin(path: Path) -> tuple[str, str]:
@@ -55,11 +58,15 @@ def file_origin(path: Path) -> tuple[str, str]:
     return os.path.abspath(path), f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _origin_of(part: Part) -> tuple[str, str]:
+def _origin_of(part: Part, to: Preprocessing) -> tuple[str, str]:
     """Knows files by their names and times, and arrays by their content."""
     digest, first = hashlib.sha256(), part.pictures[0]
     for x in part.pictures:
-        name = file_origin(x) if isinstance(x, Path) else (x.shape, x.dtype, digests_of(x[None])[0])
+        name: object
+        if isinstance(x, Path):
+            name = list(map(file_origin, channel_files(x) if to.pages == "files" else [x]))
+        else:
+            name = x.shape, x.dtype, digests_of(x[None])[0]
         digest.update(ascii(name).encode())
     place = file_origin(first)[0] if isinstance(first, Path) else digest.hexdigest()
     return place, digest.hexdigest()

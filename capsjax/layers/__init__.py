@@ -5,7 +5,9 @@ from capsjax.layers.decoder import Decoder
 from capsjax.layers.dense_capsules import DenseCapsules
 from capsjax.layers.links import Links, RoutingRule
 from capsjax.layers.local_capsules import LocalCapsules, UpCapsules
+from capsjax.layers.nnx_bridge import to_nnx
 from capsjax.layers.primary import PrimaryCapsules
+from capsjax.layers.standardiser import device_axis
 
 __all__ = [
     "ConvCapsules",
@@ -16,4 +18,6 @@ __all__ = [
     "PrimaryCapsules",
     "RoutingRule",
     "UpCapsules",
+    "device_axis",
+    "to_nnx",
 ]

@@ -10,7 +10,7 @@ from capsjax.layers.convolution import check_window
 from capsjax.layers.links import Links
 from capsjax.layers.routed import RoutedLayer, grid_shape
 from capsjax.ops.capsules import Capsules
-from capsjax.ops.windows import Size, Windows, both_axes
+from capsjax.ops.windows import Size, Windows, each_axis
 
 
 class ConvCapsules(RoutedLayer):
@@ -23,8 +23,9 @@ class ConvCapsules(RoutedLayer):
 
     Attributes:
       num_types, dim: parents at each position, and the numbers in each.
-      kernel_size, stride, padding: of the windows. The first two are one number, or (rows,
-        columns). "SAME" pads with inactive children of pose 0.
+      kernel_size, stride, padding: of the windows. The first two are one number, or one for
+        each axis of the grid, which may have one, two or three.
+        "SAME" pads with inactive children of pose 0.
     """
 
     num_types: int = 16
@@ -35,18 +36,19 @@ class ConvCapsules(RoutedLayer):
 
     @nn.nowrap
     def _links(self, children: Capsules) -> Links:
-        _, height, width, types, k = grid_shape(children)
-        size, stride = both_axes(self.kernel_size), both_axes(self.stride)
-        check_window((height, width), size, self.padding)
-        pads = lax.padtype_to_pads((height, width), size, stride, self.padding.upper())
-        windows = Windows((height + sum(pads[0]), width + sum(pads[1])), size, stride)
+        sides, types, k = grid_shape(children)
+        size, stride = (each_axis(x, len(sides)) for x in (self.kernel_size, self.stride))
+        check_window(sides, size, self.padding)
+        pads = lax.padtype_to_pads(sides, size, stride, self.padding.upper())
+        windows = Windows(tuple(x + sum(y) for x, y in zip(sides, pads, strict=True)), size, stride)
         poses, activations = (
-            windows.gather(jnp.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.ndim - 3)])) for x in children
+            windows.gather(jnp.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.ndim - 1 - len(sides))]))
+            for x in children
         )
         positions = math.prod(windows.shape)
         overlap = max(
             1, positions * math.prod(size) / math.prod(windows.grid)
         )  # thins the couplings
         weights = self._weights(math.prod(size) * types, self.num_types, k, self.dim, overlap)
-        per_parent = height * width * types / (positions * self.num_types)
+        per_parent = math.prod(sides) * types / (positions * self.num_types)
         return Links(poses, activations, weights, per_parent, windows=windows)

@@ -9,6 +9,7 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from capsjax.errors import CapsjaxError
+from capsjax.layers.notes import note
 from capsjax.ops.capsules import Capsules, length, widen
 
 
@@ -36,14 +37,15 @@ class Decoder(nn.Module):
     bounded: bool = True
 
     @property
-    def drawn_shape(self) -> tuple[int, int, int]:
+    def drawn_shape(self) -> tuple[int, ...]:
         """Of the last layer's picture, before it is enlarged."""
-        height, width, channels = self.image_shape
-        shrink = min(1, (self.max_side or math.inf) / max(height, width))
-        return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
+        *sides, channels = self.image_shape
+        shrink = min(1, (self.max_side or math.inf) / max(sides))
+        return *(max(1, round(side * shrink)) for side in sides), channels
 
     @nn.compact
     def __call__(self, capsules: Capsules | Array, labels: Array | None = None) -> Array:
+        note(self)
         poses, scores = capsules if isinstance(capsules, Capsules) else (capsules, length(capsules))
         batch, classes, dim = poses.shape
         labels = jnp.argmax(scores, -1) if labels is None else jnp.asarray(labels)

@@ -37,21 +37,22 @@ class DenseCapsules(RoutedLayer):
         poses, activations = children.flatten()
         count = poses.shape[1]
         coordinates = self._coordinates(shape) if self.add_coordinates else None
-        if self.share_weights and len(shape) != 5:
+        if self.share_weights and len(shape) < 4:
             raise CapsjaxError(
                 f"Poses of shape {shape} have no positions to share W. "
                 "Pass a grid (batch, rows, columns, types, k)."
             )
-        rows = shape[3] if self.add_coordinates or self.share_weights else count
+        rows = shape[-2] if self.add_coordinates or self.share_weights else count
         weights = self._weights(rows, self.num_capsules, shape[-1], self.dim, (rows / count) ** 0.5)
         return Links(poses, activations, weights, count / self.num_capsules, coordinates)
 
     @nn.nowrap
     def _coordinates(self, shape: tuple[int, ...]) -> Array:
-        if len(shape) != 5 or self.dim < 2:
+        axes = len(shape) - 3
+        if not 1 <= axes <= self.dim:
             raise CapsjaxError(
                 f"Coordinates cannot be added from poses of shape {shape} to {self.dim} numbers. "
-                "Pass a grid (batch, rows, columns, types, k), and a dim of 2 or more."
+                "Pass a grid (batch, rows, columns, types, k), and a dim of at least its axes."
             )
-        centres = (np.indices(shape[1:4])[:2].reshape(2, -1).T + 0.5) / shape[1:3]
-        return jnp.asarray(np.pad(centres, ((0, 0), (0, self.dim - 2))), jnp.float32)
+        centres = (np.indices(shape[1:-1])[:axes].reshape(axes, -1).T + 0.5) / shape[1:-2]
+        return jnp.asarray(np.pad(centres, ((0, 0), (0, self.dim - axes))), jnp.float32)

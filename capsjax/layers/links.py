@@ -12,7 +12,11 @@ from jax import Array
 
 from capsjax.ops.capsules import Capsules, widen
 from capsjax.ops.kernels.fast_or_plain import choose
-from capsjax.ops.kernels.vote_products import cast_votes, cast_votes_fast
+from capsjax.ops.kernels.vote_products import (
+    cast_votes,
+    cast_votes_on_accelerator,
+    cast_votes_on_cpu,
+)
 from capsjax.ops.votes import couple
 from capsjax.ops.windows import Windows
 
@@ -33,6 +37,7 @@ class Links:
       coordinates: any addition to each child's votes, (children, dim).
       windows: of a convolutional layer.
       inspect: whether the caller wants the couplings.
+      equal: whether the caller wants to see what equal couplings would give.
       fast: the layer's choice of path.
       convolved: the votes of a layer that routes at each position, where a type's whole window
         casts one vote. `poses` and `activations` are then those at the parents' position, and
@@ -46,6 +51,7 @@ class Links:
     coordinates: Array | None = None
     windows: Windows | None = None
     inspect: bool = False
+    equal: bool = False
     fast: bool | None = None
     convolved: Array | None = None
 
@@ -65,7 +71,8 @@ class Links:
         if self.convolved is not None:
             return widen(self.convolved)
         poses, w = self._operands()
-        votes = choose(self.fast, cast_votes_fast, cast_votes, poses, w)
+        paths = {"cpu": cast_votes_on_cpu, "accelerator": cast_votes_on_accelerator}
+        votes = choose(self.fast, poses, w, plain=cast_votes, **paths)
         votes = widen(votes).reshape(*self.poses.shape[:-2], *self.shape)
         if self.coordinates is None:
             return votes
@@ -91,6 +98,7 @@ class Links:
 
     def softmax(self, logits: Array, leaky: bool = False) -> Array:
         """Couplings from logits (..., children, parents), over all parents that a child reaches."""
+        logits = jnp.zeros_like(logits) if self.equal else logits
         return self.windows.softmax(logits, leaky) if self.windows else couple(logits, -1, leaky)
 
 

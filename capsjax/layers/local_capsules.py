@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from functools import partial
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,9 +11,8 @@ from capsjax.errors import CapsjaxError
 from capsjax.layers.links import Links, RoutingRule
 from capsjax.layers.routed import RoutedLayer, grid_shape
 from capsjax.ops.capsules import Capsules
-from capsjax.ops.kernels import convolution
-from capsjax.ops.kernels.fast_or_plain import choose
-from capsjax.ops.windows import Size, both_axes
+from capsjax.ops.kernels.convolution import convolve, convolve_transposed
+from capsjax.ops.windows import Size, each_axis
 
 
 class LocalCapsules(RoutedLayer):
@@ -28,7 +26,8 @@ class LocalCapsules(RoutedLayer):
 
     Attributes:
       num_types, dim: parents at each position, and the numbers in each.
-      kernel_size, stride: one number, or (rows, columns). The grid is padded with poses of 0.
+      kernel_size, stride: one number, or one for each axis of the grid, which may have one, two or
+        three. The grid is padded with poses of 0.
       normalise: holds the kernel of each number of a vote at the size that `gain` gives it. If
         votes grow long in training, each child goes wholly to one parent, and learning slows.
     """
@@ -41,53 +40,57 @@ class LocalCapsules(RoutedLayer):
 
     @nn.nowrap
     def _links(self, children: Capsules) -> Links:
-        batch, height, width, types, k = grid_shape(children)
+        sides, types, k = grid_shape(children)
+        axes = len(sides)
         if self.matrix:
             raise CapsjaxError(f"{type(self).__name__} has no matrix poses. Leave matrix out.")
-        rule, shape = self.make_rule(), (*both_axes(self.kernel_size), k, self.num_types * self.dim)
+        rule, shape = (
+            self.make_rule(),
+            (*each_axis(self.kernel_size, axes), k, self.num_types * self.dim),
+        )
         # With equal couplings, a parent's input then starts `gain` times as long as a child.
         gain = 1 if rule.averages else self.num_types / types**0.5
-        spread = gain / (self._taps * self.dim) ** 0.5
+        spread = gain / (self._taps(axes) * self.dim) ** 0.5
         init = nn.initializers.normal(spread * (1 if self.normalise else self.gain))
         kernel = self.param("kernel", self.kernel_init or init, shape, self.param_dtype)
         if self.normalise:
-            kernel *= self.gain * spread * lax.rsqrt(jnp.mean(kernel**2, (0, 1, 2), keepdims=True))
+            sizes = jnp.mean(kernel**2, tuple(range(axes + 1)), keepdims=True)
+            kernel *= self.gain * spread * lax.rsqrt(sizes)
         kernel = kernel.astype(self.dtype)
 
-        maps = jnp.moveaxis(rule.prepare(children.poses), 3, 0).astype(self.dtype)
-        votes = self._convolve(maps.reshape(-1, height, width, k), kernel)
-        votes = votes.reshape(types, batch, *votes.shape[1:3], self.num_types, self.dim)
-        weights = kernel.sum((0, 1)).reshape(1, k, self.num_types, self.dim).swapaxes(1, 2)
-        poses, activations = map(self._at_parents, children)
-        votes = jnp.moveaxis(votes, 0, 3)
+        # The grid's axes are joined while the types move, since LiteRT cannot transpose more.
+        maps = rule.prepare(children.poses).reshape(-1, sides[-1], types, k)
+        maps = jnp.moveaxis(maps, 2, 0).astype(self.dtype)
+        votes = self._convolve(maps.reshape(-1, *sides, k), kernel)
+        grid, each = votes.shape[1:-1], (self.num_types, self.dim)
+        votes = jnp.moveaxis(votes.reshape(types, -1, *each), 0, 1).reshape(-1, *grid, types, *each)
+        weights = kernel.sum(tuple(range(axes))).reshape(1, k, *each).swapaxes(1, 2)
+        poses, activations = (self._at_parents(x, each_axis(self.stride, axes)) for x in children)
         return Links(poses, activations, weights, types / self.num_types, convolved=votes)
 
     @nn.nowrap
     def _apply_rule(self, rule: RoutingRule, links: Links) -> tuple[Capsules, Array | None]:
         """Routes all positions as one batch, since LiteRT cannot multiply arrays of more axes."""
-        grid, names = links.poses.shape[:3], ("poses", "activations", "convolved")
+        grid, names = links.poses.shape[:-2], ("poses", "activations", "convolved")
         arrays = {name: getattr(links, name) for name in names}
-        flat = {name: x.reshape(-1, *x.shape[3:]) for name, x in arrays.items()}
+        flat = {name: x.reshape(-1, *x.shape[len(grid) :]) for name, x in arrays.items()}
         parents, couplings = super()._apply_rule(rule, dataclasses.replace(links, **flat))
         if couplings is not None:
             couplings = couplings.reshape(len(couplings), *grid, *couplings.shape[2:])
         return Capsules(*(x.reshape(*grid, *x.shape[1:]) for x in parents)), couplings
 
-    @property
-    def _taps(self) -> float:
-        """This many children of one type add up to each vote."""
-        return math.prod(both_axes(self.kernel_size))
+    @nn.nowrap
+    def _taps(self, axes: int) -> float:
+        """Counts the children of one type that add up to each vote."""
+        return math.prod(each_axis(self.kernel_size, axes))
 
     @nn.nowrap
     def _convolve(self, maps: Array, kernel: Array) -> Array:
-        paths = convolution.convolve_fast, convolution.convolve_plain
-        fast, plain = (partial(path, stride=self.stride, padding="SAME") for path in paths)
-        return choose(self.fast, fast, plain, maps, kernel)
+        return convolve(maps, kernel, stride=self.stride, padding="SAME", fast=self.fast)
 
     @nn.nowrap
-    def _at_parents(self, grid: Array) -> Array:
-        down, across = both_axes(self.stride)
-        return grid[:, ::down, ::across]
+    def _at_parents(self, grid: Array, strides: tuple[int, ...]) -> Array:
+        return grid[:, *(slice(None, None, stride) for stride in strides)]
 
 
 class UpCapsules(LocalCapsules):
@@ -96,17 +99,16 @@ class UpCapsules(LocalCapsules):
     kernel_size: Size = 4
     stride: Size = 2
 
-    @property
-    def _taps(self) -> float:
-        return super()._taps / math.prod(both_axes(self.stride))
+    @nn.nowrap
+    def _taps(self, axes: int) -> float:
+        return super()._taps(axes) / math.prod(each_axis(self.stride, axes))
 
     @nn.nowrap
     def _convolve(self, maps: Array, kernel: Array) -> Array:
-        paths = convolution.transposed_fast, convolution.transposed_plain
-        fast, plain = (partial(path, stride=self.stride) for path in paths)
-        return choose(self.fast, fast, plain, maps, kernel)
+        return convolve_transposed(maps, kernel, stride=self.stride, fast=self.fast)
 
     @nn.nowrap
-    def _at_parents(self, grid: Array) -> Array:
-        down, across = both_axes(self.stride)
-        return grid.repeat(down, 1).repeat(across, 2)
+    def _at_parents(self, grid: Array, strides: tuple[int, ...]) -> Array:
+        for axis, stride in enumerate(strides, 1):
+            grid = grid.repeat(stride, axis)
+        return grid

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 from jax import Array
 
+from capsjax.errors import CapsjaxError
 from capsjax.layers.convolution import Convolution, Deferred
-from capsjax.layers.standardiser import Standardiser
+from capsjax.layers.standardiser import Standardiser, device_axis, with_offset
 from capsjax.ops.capsules import Capsules, length, squash, widen
 from capsjax.ops.windows import Size
 
@@ -25,9 +26,9 @@ class PrimaryCapsules(nn.Module):
       scale: multiplies the convolution before its bias.
       normalise: standardises each channel over the batch, and scales it so that a capsule has a
         length of about 1 before the squash and ½ after. Otherwise, training can drive every length
-        to 1 and every image to the same capsules. This is BatchNorm with nothing to learn: call it
-        with `train=True` and a mutable "batch_stats" in training.
-      fast: True for the fast path, False for the plain one, None for fast on a CPU only.
+        to 1 and every image to the same capsules. A learned offset follows. As with BatchNorm, call
+        it with `train=True` and a mutable "batch_stats" in training.
+      fast: False takes the plain path, in place of the one that is tuned for the platform.
     """
 
     num_types: int = 32
@@ -44,7 +45,12 @@ class PrimaryCapsules(nn.Module):
     normalise: bool = False
 
     @nn.compact
-    def __call__(self, features: Array | Deferred, *, train: bool = False) -> Capsules:
+    def __call__(self, features: Array | Deferred, *, train: bool | None = None) -> Capsules:
+        if self.normalise and train is None:
+            raise CapsjaxError(
+                "PrimaryCapsules with normalise=True must be told whether it is training. Pass "
+                "train=True or train=False, or under NNX, wrap it with capsjax.layers.to_nnx."
+            )
         convolution = Convolution(
             features=self.num_types * self.dim,
             kernel_size=self.kernel_size,
@@ -60,6 +66,7 @@ class PrimaryCapsules(nn.Module):
         nn.share_scope(self, convolution)
         s = convolution(features)
         if self.normalise:
-            s = Standardiser(not train, name="norm")(widen(s)) * self.dim**-0.5
+            norm = Standardiser(not train, axis_name=device_axis(), name="norm")
+            s = with_offset(self, norm(widen(s))) * self.dim**-0.5
         poses = squash(s.reshape(*s.shape[:-1], self.num_types, self.dim))
         return Capsules(poses, length(poses))

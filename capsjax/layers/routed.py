@@ -5,21 +5,45 @@ import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers.links import Links, RoutingRule
+from capsjax.layers.notes import INTERMEDIATES, note
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.votes import check_iterations
 from capsjax.registry import options_of
 
 Routing = str | type[RoutingRule] | RoutingRule
-# A layer takes these as shorthand for the rule's options of the same names.
-SWITCHES = ("leaky", "stop_gradient", "use_bias")
-SHORTHAND = (*SWITCHES, "num_iterations", "param_dtype", "bias_init")
+VOTE_COST = 35  # of one multiply-add of a vote with its routing, in those of a convolution on a CPU
+TRIAL = "trial"  # the Flax collection in which a caller gives a layer a `Trial`
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Has a trained layer route otherwise: with other iterations, or with equal couplings."""
+
+    num_iterations: int | None = None
+    equal: bool = False
+
+
+def make_rule(routing: Routing, **options: Any) -> RoutingRule:
+    """Gives a rule, unbound, with those of the `options` that it has and that are not None."""
+    cls = type(routing) if isinstance(routing, RoutingRule) else ROUTING_RULES.find(routing)
+    known = options_of(cls)
+    if unfit := [name for name, x in options.items() if x is True and name not in known]:
+        raise CapsjaxError(
+            f"{unfit[0]} has no effect on {ROUTING_RULES.name_of(cls)} routing. Leave it out."
+        )
+    own = {name: getattr(routing, name) for name in known if isinstance(routing, RoutingRule)}
+    own |= {name: x for name, x in options.items() if name in known and x is not None}
+    check_iterations(own.get("num_iterations", 1))
+    return cls(**own, parent=None)
 
 
 def as_capsules(children: Capsules | Array) -> Capsules:
@@ -29,12 +53,15 @@ def as_capsules(children: Capsules | Array) -> Capsules:
     return Capsules(jnp.asarray(children), jnp.minimum(length(children), 1))
 
 
-def grid_shape(children: Capsules) -> tuple[int, ...]:
-    if children.poses.ndim != 5:
+def grid_shape(children: Capsules) -> tuple[tuple[int, ...], int, int]:
+    """Gives the sides of a grid of one, two or three axes, its types, and their numbers."""
+    if children.poses.ndim not in (4, 5, 6):
         raise CapsjaxError(
-            f"Poses have shape {children.poses.shape}. Pass (batch, height, width, types, dim)."
+            f"Poses have shape {children.poses.shape}. Pass (batch, height, width, types, dim), "
+            "or one axis fewer for signals, or one more for volumes."
         )
-    return children.poses.shape
+    *sides, types, k = children.poses.shape[1:]
+    return tuple(sides), types, k
 
 
 class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
@@ -43,27 +70,21 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     Attributes:
       routing: a rule's name, its class, or an instance with its options set. Each layer makes
         its own copy, so layers that are given one instance share no parameters.
-      num_iterations: for a rule that iterates.
-      leaky, stop_gradient: as in `capsjax.routing`, for dynamic routing.
-      use_bias: learns a bias for each parent, for dynamic and uniform routing.
+      num_iterations: for a rule that iterates, in place of its own number.
       matrix: reads each pose as an n x n matrix, so that a W has n² numbers and not n⁴.
-      fast: True for the fast path, False for the plain one, None for fast on a CPU only.
+      fast: False takes the plain path, in place of the one that is tuned for the platform.
       gain: scales the initial W of a rule that sums its votes.
       kernel_init: for W, in place of the rule's choice.
     """
 
     routing: Routing = "dynamic"
-    num_iterations: int = 3
-    leaky: bool = False
-    stop_gradient: bool = False
-    use_bias: bool = False
+    num_iterations: int | None = None
     matrix: bool = False
     fast: bool | None = None
     dtype: Dtype = jnp.float32
     param_dtype: Dtype = jnp.float32
     gain: float = 1.0
     kernel_init: Initializer | None = None
-    bias_init: Initializer = nn.initializers.zeros
 
     def __call__(self, children: Capsules | Array) -> Capsules:
         return self._route(children, False)[0]
@@ -78,11 +99,16 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     def _route(
         self, children: Capsules | Array, inspect: bool
     ) -> tuple[Capsules, Array | None, Links]:
-        links, rule = self._links(as_capsules(children)), self.make_rule().copy(name="rule")
+        children, trial = as_capsules(children), self.get_variable(TRIAL, "trial", Trial())
+        self.sow(INTERMEDIATES, "children", children)
+        links = self._links(children)
+        rule = make_rule(self.make_rule(), num_iterations=trial.num_iterations).copy(name="rule")
         if not rule.own_scope:
             nn.share_scope(self, rule)
-        poses = rule.prepare(links.poses)
-        links = dataclasses.replace(links, poses=poses, inspect=inspect, fast=self.fast)
+        note(self, VOTE_COST * links.poses.size * math.prod(links.shape[1:]))
+        # A rule that is inspected leaves any fast path, which would have a softmax of its own.
+        modes: Any = {"inspect": inspect or trial.equal, "equal": trial.equal, "fast": self.fast}
+        links = dataclasses.replace(links, poses=rule.prepare(links.poses), **modes)
         return (*self._apply_rule(rule, links), links)
 
     @nn.nowrap
@@ -104,24 +130,9 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
 
     @nn.nowrap
     def make_rule(self) -> RoutingRule:
-        """Gives the rule, unbound, with whichever of its options this layer has changed."""
-        given, usual = self.routing, options_of(RoutedLayer)
-        cls = type(given) if isinstance(given, RoutingRule) else ROUTING_RULES.find(given)
-        own: dict[str, Any] = options_of(cls)
-        for name in SWITCHES:
-            if getattr(self, name) and name not in own:
-                raise CapsjaxError(
-                    f"{name} has no effect on {ROUTING_RULES.name_of(cls)} routing. Leave it out."
-                )
-        if isinstance(given, RoutingRule):
-            own = {name: getattr(given, name) for name in own}
-        elif "num_iterations" in own:
-            own["num_iterations"] = self.num_iterations
-        for name in own.keys() & SHORTHAND:
-            if getattr(self, name) != usual[name] or own[name] is dataclasses.MISSING:
-                own[name] = getattr(self, name)
-        check_iterations(own.get("num_iterations", self.num_iterations))
-        return cls(**{k: x for k, x in own.items() if x is not dataclasses.MISSING}, parent=None)
+        return make_rule(
+            self.routing, num_iterations=self.num_iterations, param_dtype=self.param_dtype
+        )
 
     @nn.nowrap
     def _weights(self, children: int, parents: int, k: int, dim: int, gain: float) -> Array:

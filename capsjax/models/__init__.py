@@ -1,5 +1,7 @@
 """Networks built from the layers."""
 
+import inspect
+
 import flax.linen as nn
 
 from capsjax.registry import Registry
@@ -12,10 +14,20 @@ NETWORKS = Registry(
     efficient="capsjax.models.efficient:EfficientCapsNet",
     deep="capsjax.models.deep:DeepCapsNet",
     cnn="capsjax.models.cnn:CNN",
+    cnn_decoder="capsjax.models.cnn:DecodingCNN",
     linear="capsjax.models.deep:DeepLinear",
+    objects="capsjax.models.objects:ObjectCapsules",
+    positions="capsjax.models.objects:PositionScores",
     segcaps="capsjax.models.segcaps:SegCaps",
     unet="capsjax.models.unet:UNet",
+    ucaps="capsjax.models.ucaps:UCaps",
+    uconv="capsjax.models.ucaps:UConv",
 )
+
+
+def can_locate(name: str) -> bool:
+    """Tells whether a network takes `locate=True` with a larger picture, and then gives places."""
+    return "locate" in inspect.signature(NETWORKS.find(name).__call__).parameters
 
 
 def register_model(name: str, cls: type[nn.Module]) -> None:

@@ -1,73 +1,99 @@
 """Finds out what any network is made of, a user's included, by tracing it on one image."""
 
 import inspect
-import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
 
 from capsjax.errors import CapsjaxError, failure_in
 from capsjax.layers import Decoder, DenseCapsules, RoutingRule
-from capsjax.layers.convolution import Convolution, Deferred
+from capsjax.layers.notes import INTERMEDIATES, PENALTIES, Note
+from capsjax.layers.routed import RoutedLayer
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.layers.standardiser import Standardiser
 from capsjax.models.output import Output
-from capsjax.models.pretrained.base import Pretrained
+from capsjax.models.pretrained.base import GIVEN, Pretrained
+from capsjax.ops.kernels.fast_or_plain import for_platform, platform
 from capsjax.registry import Registry
 
-# What each of these costs in training, measured on a CPU in multiply-adds of a convolution.
-WEIGHT_COST = 4  # updating one weight
-VOTE_COST = 35  # one multiply-add of a vote, with its routing
-CONV1_COST = 8  # one weight of the paper's Conv1, for each position of PrimaryCaps
+WEIGHT_COST = 4  # of updating one weight, in multiply-adds of a convolution on a CPU
 
 
-class Layer(NamedTuple):
-    """A layer on its own, and the path at which the network keeps its variables."""
-
-    module: Any
-    path: tuple[str, ...]
-
-    def variables_in(self, network: Any) -> dict[str, Any]:
-        """Picks this layer's variables out of the network's."""
-        found = dict(network)
-        for name in self.path:
-            found = {kind: tree[name] for kind, tree in found.items() if name in tree}
-        return found
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Anatomy:
     """Arrays are shapes alone. A part that the network lacks is None.
 
     Attributes:
-      rule: that of the last routed layer.
-      classes: the last `DenseCapsules`, if it has one capsule for each class.
-      backbone: a pretrained one.
-      standardises: whether it has a `Standardiser`.
-      plain_convolutions: whether any convolution leaves its gradients to XLA, even on a CPU.
-      frozen_work: the multiply-adds of its frozen part for one image, which `work` leaves out.
-      work: a rough cost of training on one image, which depends on nothing but the layers' sizes.
+      notes: those that our layers have sown, in the order of their calls.
+      other_work: the multiply-adds of any other convolutions, such as `nn.Conv`'s.
     """
 
     image_shape: tuple[int, ...]
-    output: Any = None
-    variables: Any = None
-    rule: RoutingRule | None = None
-    classes: Layer | None = None
-    decoder: Layer | None = None
-    backbone: Layer | None = None
-    standardises: bool = False
-    plain_convolutions: bool = False
-    frozen_work: int = 0
-    work: int = 0
+    output: Any
+    variables: Any
+    notes: list[Note]
+    other_work: int
+
+    def layers(self, kind: type) -> list[Note]:
+        return [x for x in self.notes if isinstance(x.module, kind)]
+
+    @property
+    def rule(self) -> RoutingRule | None:
+        """This is the rule of the last routed layer."""
+        return last.module.make_rule() if (last := _last(self.layers(RoutedLayer))) else None
+
+    @property
+    def classes(self) -> Note | None:
+        """This is the last `DenseCapsules` that has one capsule for each class."""
+        count = self.output.scores.shape[-1]
+        return _last([x for x in self.layers(DenseCapsules) if x.module.num_capsules == count])
+
+    @property
+    def decoder(self) -> Note | None:
+        return _last(self.layers(Decoder))
+
+    @property
+    def backbone(self) -> Note | None:
+        """This is a pretrained backbone."""
+        return _last(self.layers(Pretrained))
+
+    @property
+    def standardisers(self) -> list[Note]:
+        return self.layers(Standardiser)
+
+    @property
+    def frozen_work(self) -> int:
+        """These are the multiply-adds of the backbone's frozen part, for one image."""
+        backbones = self.layers(Pretrained)
+        return sum(x.work * x.module.frozen_stages // (x.module.num_blocks + 2) for x in backbones)
+
+    @property
+    def work(self) -> int:
+        """This is a rough cost of training on one image, which follows from the layers' sizes."""
+        layers = sum(x.work for x in self.notes) + self.other_work - self.frozen_work
+        return layers + WEIGHT_COST * self.parameters
 
     @property
     def parameters(self) -> int:
-        return _size(self.variables["params"])
+        return sum(x.size for x in jax.tree.leaves(self.variables["params"]))
+
+    @property
+    def slow_in_loops(self) -> bool:
+        """On a CPU, XLA's gradients of a convolution take up to 100 times as long inside a loop."""
+        learning = (x.module for x in self.notes if getattr(x.module, "fine_tune", True))
+        plain = self.other_work or any(getattr(x, "fast", None) is False for x in learning)
+        return bool(plain) and platform() == "cpu"
+
+    def given(self, features: Any) -> dict[str, Any]:
+        """Gives the collection in which the backbone finds its frozen part's `features`."""
+        if features is None or self.backbone is None:
+            return {}
+        return {GIVEN: self.backbone.placed({"features": features})}
 
     def describe(self, name: str) -> str:
         """Names the network, its rule and any iterations."""
@@ -92,35 +118,12 @@ def dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int) ->
 
 @lru_cache(maxsize=8)  # a launch or a report asks several times
 def _dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int, _: int) -> Anatomy:
-    found, name = Anatomy(image_shape), type(model).__name__
+    name = type(model).__name__
 
-    def watch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        result, module = call(*args, **kwargs), context.module
-        if context.method_name in ("__call__", "inspect"):
-            found.work += _work(module, args[0] if args else None, result)
-            found.plain_convolutions |= isinstance(module, nn.Conv | nn.ConvTranspose) or (
-                isinstance(module, Convolution) and module.fast is False
-            )
-            if isinstance(module, RoutingRule):
-                found.rule = module.unbind()[0]
-            elif isinstance(module, DenseCapsules) and module.num_capsules == num_outputs:
-                found.classes = Layer(module.unbind()[0], module.path)
-            elif isinstance(module, Decoder):
-                found.decoder = Layer(module.unbind()[0], module.path)
-            elif isinstance(module, Standardiser):
-                found.standardises = True
-            elif isinstance(module, Pretrained):
-                found.backbone = Layer(module.unbind()[0], module.path)
-                whole = module.pixel_work * math.prod(args[0].shape[1:3])
-                found.frozen_work = whole * module.frozen_stages // (module.num_blocks + 2)
-                found.work += whole - found.frozen_work
-                found.plain_convolutions |= bool(module.fine_tune)
-        return result
-
+    @for_platform
     def trace() -> Any:
         images = jnp.zeros((1, *image_shape))
-        with nn.intercept_methods(watch):
-            return model.init_with_output(jax.random.key(0), images, None, train=False)
+        return model.init_with_output(jax.random.key(0), images, None, train=False, mutable=True)
 
     try:
         inspect.signature(model.__call__).bind("images", "labels", train=False)
@@ -130,32 +133,36 @@ def _dissect(model: nn.Module, image_shape: tuple[int, ...], num_outputs: int, _
             "Define __call__(self, images, labels=None, *, train=False)."
         ) from None
     try:
-        found.output, found.variables = jax.eval_shape(trace)
+        program, (output, variables) = jax.make_jaxpr(trace, return_shape=True)()
     except CapsjaxError:
         raise
     except Exception as error:  # the network, its rule or its backbone is the user's code
         file = inspect.unwrap(type(model).__call__).__code__.co_filename
         raise CapsjaxError(f"Cannot build {name}{failure_in(file, error)}") from error
-    scores = found.output.scores if isinstance(found.output, Output) else None
-    if getattr(scores, "shape", ())[-1:] != (num_outputs,) or "params" not in found.variables:
+    scores = output.scores if isinstance(output, Output) else None
+    if getattr(scores, "shape", ())[-1:] != (num_outputs,) or "params" not in variables:
         raise CapsjaxError(
             f"{name} must have parameters, and return capsjax.Output(scores) with scores of shape "
             f"(batch, {num_outputs}). Its first field is the number of classes."
         )
-    found.work += WEIGHT_COST * found.parameters
-    return found
+    variables.pop(PENALTIES, None)
+    sown = jax.tree.leaves(variables.pop(INTERMEDIATES, {}), lambda x: isinstance(x, Note))
+    notes = sorted((x for x in sown if isinstance(x, Note)), key=lambda x: x.order)
+    return Anatomy(image_shape, output, variables, notes, _other_work(program.jaxpr))
 
 
-def _work(module: nn.Module, given: Any, result: Any) -> int:
-    """Counts one call of a rule or a convolution. The stem is left out."""
-    if isinstance(module, RoutingRule) and given is not None:
-        return VOTE_COST * given.poses.size * math.prod(given.shape[1:])
-    params = module.variables.get("params", {})
-    if "kernel" not in params or getattr(result, "ndim", 0) < 3 or str(module.name)[:5] == "stem_":
-        return 0
-    conv1 = _size((given.kernel, given.bias)) if isinstance(given, Deferred) else 0
-    return math.prod(result.shape[1:-1]) * (_size(params) + CONV1_COST * conv1)
+def _other_work(program: Any) -> int:
+    total = 0
+    for equation in program.eqns:
+        if "convolve" in str(equation.source_info.name_stack):  # the scope of our own convolutions
+            continue
+        if equation.primitive.name == "conv_general_dilated":
+            y, kernel = equation.outvars[0].aval, equation.invars[1].aval
+            features = y.shape[equation.params["dimension_numbers"].out_spec[1]]
+            total += y.size // features * kernel.size
+        total += sum(map(_other_work, jaxprs_in_params(equation.params)))
+    return total
 
 
-def _size(tree: Any) -> int:
-    return sum(x.size for x in jax.tree.leaves(tree))
+def _last(notes: list[Note]) -> Note | None:
+    return notes[-1] if notes else None

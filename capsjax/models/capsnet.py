@@ -1,6 +1,5 @@
 """The network of "Dynamic Routing Between Capsules" (Sabour, Frosst and Hinton 2017)."""
 
-from dataclasses import field
 from typing import Any
 
 import flax.linen as nn
@@ -8,37 +7,51 @@ from jax import Array
 
 from capsjax.layers import PrimaryCapsules
 from capsjax.layers.convolution import Convolution, Deferred
-from capsjax.models.backbones import Backbone, TakesBackbone
-from capsjax.models.base import CapsuleModel
+from capsjax.layers.routed import Routing, make_rule
+from capsjax.models.base import Network
+from capsjax.models.heads import DECODER_MAX_SIDE, DECODER_WIDTHS, capsule_head
 from capsjax.models.output import Output
 from capsjax.ops.windows import Size
 
 
-class CapsNet(TakesBackbone, CapsuleModel):
+class CapsNet(Network):
     """Conv1, PrimaryCaps, class capsules and a decoder. The defaults are the paper's.
 
-    `TakesBackbone`, `CapsuleModel` and `ImageModel` describe the other arguments.
+    `Network` and `capsule_head` describe the other arguments.
 
     Attributes:
-      conv_channels, conv_kernel, conv_stride: of Conv1.
-      backbone: in place of Conv1, a pretrained or registered one's name, or a Flax module's class.
+      conv_channels, conv_kernel, conv_stride: of Conv1, whose place a `backbone` takes.
+      padding: of both convolutions, "VALID" or "SAME".
       primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps.
       normalise_primary: keeps PrimaryCaps from saturating, as `PrimaryCapsules` describes.
       share_weights: gives all positions of a primary type the same W in the class layer.
+      num_iterations, leaky, stop_gradient, routing_bias: options of the rule, as in
+        `capsjax.routing`. None leaves the rule its own, which for dynamic routing are the paper's.
       official_init: the initialisation and PrimaryCaps scaling of the authors' released code.
     """
+
+    own_backbone = "conv_channels", "conv_kernel", "conv_stride"
 
     conv_channels: int = 256
     conv_kernel: Size = 9
     conv_stride: Size = 1
-    backbone: Backbone = None
+    padding: str = "VALID"
     primary_types: int = 32
     primary_dim: int = 8
     primary_kernel: Size = 9
     primary_stride: Size = 2
     official_init: bool = False
-    normalise_primary: bool = field(default=False, kw_only=True)
-    share_weights: bool = field(default=False, kw_only=True)
+    normalise_primary: bool = False
+    share_weights: bool = False
+    routing: Routing = "dynamic"
+    num_iterations: int | None = None
+    leaky: bool | None = None
+    stop_gradient: bool | None = None
+    routing_bias: bool | None = None
+    class_dim: int = 16
+    decoder: bool = True
+    decoder_widths: tuple[int, ...] = DECODER_WIDTHS
+    decoder_max_side: int | None = DECODER_MAX_SIDE
 
     @nn.compact
     def __call__(
@@ -56,15 +69,15 @@ class CapsNet(TakesBackbone, CapsuleModel):
         and dropout, which the paper's network has neither of.
         """
         features: Array | Deferred
-        second = self._window(self.primary_kernel, self.primary_stride)
+        second = self.window(self.primary_kernel, self.primary_stride)
         if self.backbone is None:
-            first = self._window(self.conv_kernel, self.conv_stride)
-            options = self._shared | self._official(0.05)
+            first = self.window(self.conv_kernel, self.conv_stride)
+            options = self.shared | self._official(0.05)
             conv1 = Convolution(self.conv_channels, *first, self.padding, name="conv1", **options)
-            x = self._stem(images, self.padding, first, second)
+            x = self.stem(images, self.padding, first, second)
             features = conv1.deferred_relu(x)  # stands for relu(conv1(x))
         else:
-            features = self._backbone(self.backbone, images, train)
+            features = self.chosen_backbone(images, train)
         primary = PrimaryCapsules(
             num_types=self.primary_types,
             dim=self.primary_dim,
@@ -74,10 +87,19 @@ class CapsNet(TakesBackbone, CapsuleModel):
             scale=1 / self.primary_types if self.official_init else 1.0,
             normalise=self.normalise_primary,
             name="primary",
-            **self._shared | self._official(0.1),
+            **self.shared | self._official(0.1),
         )(features, train=train)
-        classes = self.class_layer(share_weights=self.share_weights, **self._official(0.1))
-        return self._output(classes, primary, images, labels, internals, **self._official(0.1))
+        inits = self._official(0.1)
+        rule = make_rule(
+            self.routing,
+            num_iterations=self.num_iterations,
+            leaky=self.leaky,
+            stop_gradient=self.stop_gradient,
+            use_bias=self.routing_bias,
+            bias_init=inits.get("bias_init"),
+        )
+        own: Any = {"routing": rule, "share_weights": self.share_weights}
+        return capsule_head(self, primary, images, labels, internals, inits, **own)
 
     @nn.nowrap
     def _official(self, stddev: float) -> dict[str, Any]:

@@ -1,40 +1,40 @@
 """A stack of convolutions with BatchNorm, under routed capsules or under a linear head."""
 
-from dataclasses import field
-
 import flax.linen as nn
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers import PrimaryCapsules
-from capsjax.models.backbones import Backbone, TakesBackbone
-from capsjax.models.base import CapsuleModel, OrdinaryModel
+from capsjax.layers.routed import Routing
+from capsjax.models.base import Network
+from capsjax.models.heads import DECODER_MAX_SIDE, DECODER_WIDTHS, capsule_head, dense_head
 from capsjax.models.output import Output
+from capsjax.ops.pooling import max_pool
 from capsjax.ops.windows import Size
 
 
-class Blocks(TakesBackbone):
-    """Each block is a convolution, BatchNorm and a ReLU.
+class Blocks(Network):
+    """The backbone of both networks. Each block is a convolution, BatchNorm and a ReLU.
 
     Attributes:
       block_channels, block_kernels, block_strides: one number for each block.
       pooled_blocks: those, counted from 1, that keep only the largest of each 2x2 of their outputs.
       padding: of the blocks, "VALID" or "SAME".
-      backbone: a pretrained one, in place of the blocks.
     """
+
+    own_backbone = "block_channels", "block_kernels", "block_strides", "pooled_blocks"
+    pools_own_backbone = True
 
     block_channels: tuple[int, ...] = (32, 64, 128)
     block_kernels: tuple[Size, ...] = (5, 3, 3)
     block_strides: tuple[Size, ...] = (2, 1, 2)
+    pooled_blocks: tuple[int, ...] = ()
     padding: str = "VALID"
-    pooled_blocks: tuple[int, ...] = field(default=(), kw_only=True)
-    backbone: Backbone = field(default=None, kw_only=True)
 
     @nn.nowrap
     def _features(self, images: Array, train: bool) -> Array:
         if self.backbone is not None:
-            return self._backbone(self.backbone, images, train)
+            return self.chosen_backbone(images, train)
         lists = self.block_channels, self.block_kernels, self.block_strides
         if len(set(map(len, lists))) > 1:
             raise CapsjaxError(
@@ -46,30 +46,23 @@ class Blocks(TakesBackbone):
                 f"pooled_blocks is {self.pooled_blocks}. "
                 f"Choose among blocks 1 to {len(self.block_channels)}."
             )
-        x = self._stem(images, self.padding, *zip(*lists[1:], strict=True))
+        x = self.stem(images, self.padding, *zip(*lists[1:], strict=True))
         for index, block in enumerate(zip(*lists, strict=True), 1):
-            x = self._convolution(f"conv{index}", *block, self.padding)(x)
+            x = self._convolved(f"conv{index}", x, *block)
             if index in self.pooled_blocks:
-                x = _max_pooled(x)
-            x = nn.relu(self._batch_norm(f"norm{index}", train)(x))
-        return self._coarsened(x, train)
+                x = max_pool(x)
+            x = nn.relu(self.batch_norm(f"norm{index}", train)(x))
+        return self.coarsened(x, train)
+
+    @nn.nowrap
+    def _convolved(self, name: str, x: Array, channels: int, kernel: Size, stride: Size) -> Array:
+        return self.convolution(name, channels, kernel, stride, self.padding)(x)
 
 
-def _max_pooled(x: Array) -> Array:
-    """Halves each side that is longer than 1, and drops an odd last row or column.
-
-    `nn.max_pool` does the same, but its gradient is slow on a CPU.
-    """
-    for axis in (axis for axis in (1, 2) if x.shape[axis] > 1):
-        pairs = lax.slice_in_dim(x, 0, x.shape[axis] // 2 * 2, axis=axis)
-        pairs = pairs.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
-        first, second = jnp.unstack(pairs, axis=axis + 1)
-        x = jnp.where(first >= second, first, second)
-    return x
-
-
-class DeepCapsNet(Blocks, CapsuleModel):
+class DeepCapsNet(Blocks):
     """The blocks, and then the 2017 network's primary and class capsules.
+
+    `capsule_head` describes the other arguments.
 
     Attributes:
       primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps, which never pads.
@@ -81,8 +74,13 @@ class DeepCapsNet(Blocks, CapsuleModel):
     primary_dim: int = 8
     primary_kernel: Size = 1
     primary_stride: Size = 1
-    normalise_primary: bool = field(default=False, kw_only=True)
-    share_weights: bool = field(default=False, kw_only=True)
+    normalise_primary: bool = True
+    share_weights: bool = False
+    routing: Routing = "dynamic"
+    class_dim: int = 16
+    decoder: bool = True
+    decoder_widths: tuple[int, ...] = DECODER_WIDTHS
+    decoder_max_side: int | None = DECODER_MAX_SIDE
 
     @nn.compact
     def __call__(
@@ -93,25 +91,26 @@ class DeepCapsNet(Blocks, CapsuleModel):
         train: bool = False,
         internals: bool = False,
     ) -> Output:
-        sizes = (
+        primary = PrimaryCapsules(
             self.primary_types,
             self.primary_dim,
-            *self._window(self.primary_kernel, self.primary_stride),
+            *self.window(self.primary_kernel, self.primary_stride),
+            normalise=self.normalise_primary,
+            name="primary",
+            **self.shared,
+        )(self._features(images, train), train=train)
+        return capsule_head(
+            self, primary, images, labels, internals, share_weights=self.share_weights
         )
-        layer = PrimaryCapsules(
-            *sizes, normalise=self.normalise_primary, name="primary", **self._shared
-        )
-        primary = layer(self._features(images, train), train=train)
-        classes = self.class_layer(share_weights=self.share_weights)
-        return self._output(classes, primary, images, labels, internals)
 
 
-class DeepLinear(Blocks, OrdinaryModel):
+class DeepLinear(Blocks):
     """One dense layer in place of `DeepCapsNet`'s capsules, to show what they add."""
+
+    sigmoid: bool = False
 
     @nn.compact
     def __call__(
         self, images: Array, labels: Array | None = None, *, train: bool = False
     ) -> Output:
-        x = self._features(images, train)
-        return self._output(x.reshape(x.shape[0], -1))
+        return dense_head(self, self._features(images, train))

@@ -1,29 +1,36 @@
 """Efficient-CapsNet (Mazzia, Salvetti and Chiaberge 2021)."""
 
-from dataclasses import field
+import math
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from capsjax.models.backbones import Backbone, TakesBackbone
-from capsjax.models.base import CapsuleModel
+from capsjax.layers.routed import Routing
+from capsjax.models.base import Network
+from capsjax.models.heads import DECODER_MAX_SIDE, DECODER_WIDTHS, capsule_head
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, exponential_squash, length
 
 
-class EfficientCapsNet(TakesBackbone, CapsuleModel):
+class EfficientCapsNet(Network):
     """Four convolutions with BatchNorm, and a depthwise one as large as what they leave.
+
+    A `backbone` and a 1x1 convolution may take the place of the four. `capsule_head` describes the
+    other arguments.
 
     Attributes:
       primary_types, primary_dim: the primary capsules, which all lie at one position.
-      backbone: a pretrained one, with a 1x1 convolution, in place of the four.
     """
 
-    routing: str = "attention"
+    padding: str = "VALID"
     primary_types: int = 16
     primary_dim: int = 8
-    backbone: Backbone = field(default=None, kw_only=True)
+    routing: Routing = "attention"
+    class_dim: int = 16
+    decoder: bool = True
+    decoder_widths: tuple[int, ...] = DECODER_WIDTHS
+    decoder_max_side: int | None = DECODER_MAX_SIDE
 
     @nn.compact
     def __call__(
@@ -36,17 +43,17 @@ class EfficientCapsNet(TakesBackbone, CapsuleModel):
     ) -> Output:
         layers = [(32, 5, 1), (64, 3, 1), (64, 3, 1), (self.primary_types * self.primary_dim, 3, 2)]
         if self.backbone is None:
-            x = self._stem(images, self.padding, *(layer[1:] for layer in layers))
+            x = self.stem(images, self.padding, *(layer[1:] for layer in layers))
         else:
-            x, layers = self._backbone(self.backbone, images, train), [(layers[-1][0], 1, 1)]
+            x, layers = self.chosen_backbone(images, train), [(layers[-1][0], 1, 1)]
         for index, layer in enumerate(layers, 1):
-            x = nn.relu(self._convolution(f"conv{index}", *layer, self.padding)(x))
-            x = self._batch_norm(f"norm{index}", train)(x)
+            x = nn.relu(self.convolution(f"conv{index}", *layer, self.padding)(x))
+            x = self.batch_norm(f"norm{index}", train)(x)
 
-        init = nn.initializers.normal((x.shape[1] * x.shape[2]) ** -0.5)
+        init = nn.initializers.normal(math.prod(x.shape[1:-1]) ** -0.5)
         kernel = self.param("depthwise_kernel", init, x.shape[1:], self.param_dtype)
-        bias = self.param("depthwise_bias", nn.initializers.zeros, x.shape[3:], self.param_dtype)
-        x = jnp.sum(x * kernel[None], (1, 2)) + bias[None]
+        bias = self.param("depthwise_bias", nn.initializers.zeros, x.shape[-1:], self.param_dtype)
+        x = jnp.sum(x * kernel[None], tuple(range(1, x.ndim - 1))) + bias[None]
         poses = exponential_squash(x.reshape(-1, 1, 1, self.primary_types, self.primary_dim))
         primary = Capsules(poses, length(poses))
-        return self._output(self.class_layer(), primary, images, labels, internals)
+        return capsule_head(self, primary, images, labels, internals)

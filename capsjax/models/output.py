@@ -25,3 +25,4 @@ class Output:
     votes: Array | None = None  # (batch, children, classes, dim)
     couplings: Array | None = None  # (batch, iterations, children, classes)
     logits: Array | None = None  # (batch, classes)
+    places: Array | None = None  # where each class lies, in pixels: (batch, classes, axes)

@@ -1,6 +1,5 @@
 """SegCaps, from "Capsules for Object Segmentation" (LaLonde and Bagci 2018)."""
 
-from dataclasses import field
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,9 +9,8 @@ from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers import LocalCapsules, UpCapsules
-from capsjax.layers.routed import as_capsules
-from capsjax.models.backbones import Backbone, TakesBackbone
-from capsjax.models.base import RoutedModel
+from capsjax.layers.routed import Routing, as_capsules
+from capsjax.models.base import Network
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length, squash, widen
 
@@ -50,7 +48,7 @@ NARROW = Sizes(
 )
 
 
-class SegCaps(TakesBackbone, RoutedModel):
+class SegCaps(Network):
     """An encoder and a decoder of capsules, whose skip connections join types of capsule.
 
     Each pixel has a capsule for each class, whose activation is its score.
@@ -59,15 +57,17 @@ class SegCaps(TakesBackbone, RoutedModel):
       narrow: takes sizes that suit a CPU. It then works at half the image's size. To learn in
         few steps, it normalises its kernels, has BatchNorm and a ReLU between its layers, and
         scores by a softmax of the activations.
+      full_size: keeps even the narrow network at the full size, as fine detail needs.
       levels: uses only this many of the upper levels, which may be enough for small objects.
       decoder: whether 1x1 layers redraw the pixels of every class but the first.
-      backbone: a pretrained one, whose map becomes further capsules at the lowest level.
+      backbone: its map becomes further capsules at the lowest level.
     """
 
     narrow: bool = False
+    full_size: bool = False
     levels: int | None = None
     decoder: bool = True
-    backbone: Backbone = field(default=None, kw_only=True)
+    routing: Routing = "dynamic"
 
     @nn.compact
     def __call__(
@@ -75,15 +75,18 @@ class SegCaps(TakesBackbone, RoutedModel):
     ) -> Output:
         """`labels` are masks, which choose the capsules to redraw from."""
         sizes = NARROW if self.narrow else PAPER
-        first = self._convolution("conv1", FIRST_CHANNELS, FIRST_KERNEL, sizes.first_stride, "SAME")
-        x = first(self._stem(images))
-        x = self._batch_norm("norm1", train)(x) / FIRST_CHANNELS**0.5 if self.narrow else x
-        capsules, skips = as_capsules(widen(nn.relu(x))[:, :, :, None]), []
+        stride = 1 if self.full_size else sizes.first_stride
+        first = self.convolution("conv1", FIRST_CHANNELS, FIRST_KERNEL, stride, "SAME")
+        x = first(self.stem(images))
+        x = self.batch_norm("norm1", train)(x) / FIRST_CHANNELS**0.5 if self.narrow else x
+        capsules, skips = as_capsules(widen(nn.relu(x))[..., None, :]), []
 
         def layer(cls: type[LocalCapsules], name: str, children: Capsules, *shape: Any) -> Capsules:
             options: dict[str, Any] = {"normalise": True, "gain": GAIN} if self.narrow else {}
-            parents = cls(*shape, name=name, **self._routed | options)(children)
-            return self._rectified(f"{name}_norm", parents, train) if self.narrow else parents
+            parents = cls(*shape, name=name, routing=self.routing, **self.shared | options)(
+                children
+            )
+            return rectified(self, f"{name}_norm", parents, train) if self.narrow else parents
 
         for level, (halving, keeping) in enumerate(upper_levels(sizes.down, self.levels), 1):
             skips.append(capsules)
@@ -97,37 +100,43 @@ class SegCaps(TakesBackbone, RoutedModel):
             if skips:
                 capsules = layer(LocalCapsules, f"decode{level}", capsules, *keeping, sizes.kernel)
         last = LocalCapsules(
-            self.num_classes, sizes.up[-1][1][1], 1, name="classes", **self._routed
+            self.num_classes,
+            sizes.up[-1][1][1],
+            1,
+            name="classes",
+            routing=self.routing,
+            **self.shared,
         )
         poses, scores = (enlarged(x, images) for x in last(capsules))
-        redrawn = self._redrawn(poses, scores, labels, images.shape[3]) if self.decoder else None
+        redrawn = self._redrawn(poses, scores, labels, images.shape[-1]) if self.decoder else None
         logits = SHARPNESS * scores if self.narrow else None
         scores = scores if logits is None else nn.softmax(logits)
         return Output(scores, poses, length(poses), redrawn, logits=logits)
 
     @nn.nowrap
-    def _rectified(self, name: str, capsules: Capsules, train: bool) -> Capsules:
-        """The types share their next kernel, so this is also where each gets its own scale."""
-        shape = capsules.poses.shape
-        poses = self._batch_norm(name, train)(capsules.poses.reshape(*shape[:3], -1))
-        return capsules._replace(poses=widen(nn.relu(poses)).reshape(shape) / shape[4] ** 0.5)
-
-    @nn.nowrap
     def _pretrained(self, images: Array, shape: tuple[int, ...], train: bool) -> Capsules:
-        features = self._backbone(self.backbone, images, train)
-        features = self._dense("primary", shape[3] * shape[4])(features)
-        features = jax.image.resize(features, (*shape[:3], features.shape[3]), "bilinear")
+        features = self.chosen_backbone(images, train)
+        features = self.dense("primary", shape[-2] * shape[-1])(features)
+        features = jax.image.resize(features, (*shape[:-2], features.shape[-1]), "bilinear")
         return as_capsules(squash(features.reshape(shape)))
 
     @nn.nowrap
     def _redrawn(self, poses: Array, scores: Array, labels: Array | None, channels: int) -> Array:
         labels = scores.argmax(-1) if labels is None else labels
         kept = jax.nn.one_hot(labels, self.num_classes)[..., 1:, None] * poses[..., 1:, :]
-        x = kept.reshape(*kept.shape[:3], -1)
+        x = kept.reshape(*kept.shape[:-2], -1)
         for index, width in enumerate(DECODER_WIDTHS):
-            x = nn.relu(self._dense(f"decoder_{index}", width)(x))
-        x = widen(self._dense("decoder_output", channels)(x))
+            x = nn.relu(self.dense(f"decoder_{index}", width)(x))
+        x = widen(self.dense("decoder_output", channels)(x))
         return nn.sigmoid(x) if self.bounded else x
+
+
+def rectified(network: Network, name: str, capsules: Capsules, train: bool) -> Capsules:
+    """Applies BatchNorm and a ReLU. The types share their next kernel, so this is also where each
+    gets its own scale."""
+    shape = capsules.poses.shape
+    poses = network.batch_norm(name, train)(capsules.poses.reshape(*shape[:-2], -1))
+    return capsules._replace(poses=widen(nn.relu(poses)).reshape(shape) / shape[-1] ** 0.5)
 
 
 def upper_levels(levels: tuple[Any, ...], count: int | None) -> tuple[Any, ...]:
@@ -138,10 +147,11 @@ def upper_levels(levels: tuple[Any, ...], count: int | None) -> tuple[Any, ...]:
 
 def enlarged(maps: Array, images: Array) -> Array:
     """Brings maps of any last axes to the images' height and width, bilinearly."""
-    return jax.image.resize(maps, (*images.shape[:3], *maps.shape[3:]), "bilinear")
+    return jax.image.resize(maps, (*images.shape[:-1], *maps.shape[images.ndim - 1 :]), "bilinear")
 
 
 def _joined(grown: Capsules, skip: Capsules) -> Capsules:
     """Puts two sets of types on one grid. Doubling an odd side leaves a row to cut off."""
-    rows, columns = skip.poses.shape[1:3]
-    return jax.tree.map(lambda x, y: jnp.concatenate([x[:, :rows, :columns], y], 3), grown, skip)
+    grid = skip.activations.shape[1:-1]
+    cut = (slice(None), *map(slice, grid))
+    return jax.tree.map(lambda x, y: jnp.concatenate([x[cut], y], 1 + len(grid)), grown, skip)

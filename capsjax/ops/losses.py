@@ -104,8 +104,8 @@ def binary_cross_entropy(
 
 
 def dice_loss(
-    scores: Float[Array, "batch height width classes"],
-    present: Float[Array, "batch height width classes"],
+    scores: Float[Array, "batch *pixels classes"],
+    present: Float[Array, "batch *pixels classes"],
 ) -> Float[Array, "batch classes"]:
     """Gives 1 less the Dice overlap of each class's mask with its share of each pixel's scores.
 
@@ -115,7 +115,8 @@ def dice_loss(
     """
     scores = widen(scores) + _LEAST_SCORE
     shares = scores * (present.sum(-1, keepdims=True) / scores.sum(-1, keepdims=True))
-    return 1 - (2 * jnp.sum(shares * present, (1, 2)) + 1) / (jnp.sum(shares + present, (1, 2)) + 1)
+    pixels = tuple(range(1, scores.ndim - 1))
+    return 1 - (2 * jnp.sum(shares * present, pixels) + 1) / (jnp.sum(shares + present, pixels) + 1)
 
 
 def reconstruction_loss(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import digamma
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -96,7 +95,7 @@ def route_variational(
         weight = 1 + mass
         trust = (mass / weight)[..., None]  # in the votes, as against the prior
         scatter = 1 + mass[..., None] * variance + trust * jnp.square(mean)
-        log_share = digamma(weight) - digamma(jnp.sum(weight, -1, keepdims=True))
+        log_share = _digamma(weight) - _digamma(jnp.sum(weight, -1, keepdims=True))
         log_precision = _wishart_term(weight, dim) - jnp.sum(jnp.log(scatter), -1)
         return Posterior(trust * mean, scatter, weight, log_share, log_precision)
 
@@ -125,7 +124,18 @@ def _wishart_term(weight: Array, dim: int) -> Array:
     """
     total = jnp.full_like(weight, dim * math.log(2))
     for least, terms in (((weight + 1) / 2, (dim + 1) // 2), ((weight + 2) / 2, dim // 2)):
-        total += terms * digamma(least) + sum(
+        total += terms * _digamma(least) + sum(
             (terms - 1 - k) / (least + k) for k in range(terms - 1)
         )
     return total
+
+
+def _digamma(x: Array) -> Array:
+    """Gives ψ(x) for x ≥ 1 from a logarithm and divisions, since LiteRT has no digamma.
+
+    Four steps of ψ(x) = ψ(x + 1) − 1 / x reach 5, past which the asymptotic series is within 1e-8.
+    """
+    y = x + 4
+    z = 1 / jnp.square(y)
+    series = z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240)))
+    return jnp.log(y) - 0.5 / y - series - sum(1 / (x + k) for k in range(4))

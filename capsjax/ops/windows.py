@@ -9,11 +9,19 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-Size = int | tuple[int, int]  # one number for both axes, or one for rows and one for columns
+from capsjax.errors import CapsjaxError
+
+Size = int | tuple[int, ...]  # one number for all axes, or one for each
+
+
+def each_axis(size: Size, axes: int) -> tuple[int, ...]:
+    if np.size(size) not in (1, axes):
+        raise CapsjaxError(f"The size {size} is not for {axes} axes. Give one number, or {axes}.")
+    return tuple(np.broadcast_to(size, axes).tolist())
 
 
 def both_axes(size: Size) -> tuple[int, int]:
-    rows, columns = np.broadcast_to(size, 2).tolist()
+    rows, columns = each_axis(size, 2)
     return rows, columns
 
 
@@ -24,24 +32,35 @@ class Windows:
     Within a window, children are ordered by row, then column, then type.
     """
 
-    grid: tuple[int, int]
+    grid: tuple[int, ...]
     size: Size
     stride: Size
 
     @property
+    def _sizes(self) -> tuple[int, ...]:
+        return each_axis(self.size, len(self.grid))
+
+    @property
+    def _strides(self) -> tuple[int, ...]:
+        return each_axis(self.stride, len(self.grid))
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """Counts the rows and columns of parents."""
-        axes = zip(self.grid, both_axes(self.size), both_axes(self.stride), strict=True)
+        axes = zip(self.grid, self._sizes, self._strides, strict=True)
         return tuple((side - size) // stride + 1 for side, size, stride in axes)
 
-    def gather(self, x: Float[Array, "batch height width types ..."]) -> Array:
-        """Collects each window's children as (batch, rows, columns, taps × types, ...)."""
-        (down, across), step = self._spans(), both_axes(self.stride)
-        taps = [x[:, i : i + down : step[0], j : j + across : step[1]] for i, j in self._taps()]
-        return jnp.concatenate(taps, 3)
+    def gather(self, x: Float[Array, "batch ..."]) -> Array:
+        """Collects each window's children, (batch, *grid, types, ...), along the axis of types."""
+
+        def tap(corner: tuple[int, ...]) -> Array:
+            axes = zip(corner, self._spans(), self._strides, strict=True)
+            return x[:, *(slice(at, at + span, stride) for at, span, stride in axes)]
+
+        return jnp.concatenate(list(map(tap, self._taps())), 1 + len(self.grid))
 
     def softmax(
-        self, logits: Float[Array, "batch rows columns children parents"], leaky: bool = False
+        self, logits: Float[Array, "batch *grid children parents"], leaky: bool = False
     ) -> Array:
         """Normalises over every parent that a child reaches, at whichever position."""
         # The first logits are all 0. Without the barrier, XLA takes seconds to fold this away.
@@ -52,18 +71,18 @@ class Windows:
         totals = self.gather(reduce(jnp.add, self._spread(weights.sum(-1), 0)))
         return weights / (totals + jnp.exp(-tops) if leaky else totals)[..., None]
 
-    def _spread(self, x: Float[Array, "batch rows columns children"], fill: float) -> list[Array]:
+    def _spread(self, x: Float[Array, "batch *grid children"], fill: float) -> list[Array]:
         """Undoes `gather`: puts the values of each place in the window back on the grid."""
         spread = []
-        for corner, part in zip(self._taps(), jnp.split(x, len(self._taps()), 3), strict=True):
-            sides = zip(corner, self._spans(), self.grid, both_axes(self.stride), strict=True)
+        for corner, part in zip(self._taps(), jnp.split(x, len(self._taps()), -1), strict=True):
+            sides = zip(corner, self._spans(), self.grid, self._strides, strict=True)
             pads = [(at, side - at - span, stride - 1) for at, span, side, stride in sides]
             spread.append(lax.pad(part, jnp.array(fill, x.dtype), [(0, 0, 0), *pads, (0, 0, 0)]))
         return spread
 
     def _taps(self) -> list[tuple[int, ...]]:
-        return list(product(*map(range, both_axes(self.size))))
+        return list(product(*map(range, self._sizes)))
 
     def _spans(self) -> list[int]:
-        axes = zip(self.shape, both_axes(self.stride), strict=True)
+        axes = zip(self.shape, self._strides, strict=True)
         return [(count - 1) * stride + 1 for count, stride in axes]

@@ -1,50 +1,51 @@
 """From a config and a source to a task and its data set: splits, labels, pixels and scenes."""
 
 import dataclasses
-import itertools
+import math
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from capsjax.data.dataset import Dataset
+from capsjax.data.dataset import Dataset, Prepared
 from capsjax.data.examples import Stored, pieces_of
-from capsjax.data.preprocess import Preprocessing, large_size, plan
+from capsjax.data.patches import Patches, digest_of_masks, shrinking_damages
+from capsjax.data.planning import large_size, plan
+from capsjax.data.preprocess import Preprocessing, sizes_of
 from capsjax.data.scenes import SCENES, Scene
 from capsjax.data.source import Part, Source
-from capsjax.data.splitting import folds_of, hold_out, share_of_each_class, with_copies
+from capsjax.data.splitting import share_of_each_class
 from capsjax.data.storing import is_large, store
-from capsjax.errors import CapsjaxError, listing, setting, warn
-from capsjax.models.build import pretrained_backbone
+from capsjax.errors import CapsjaxError, held_back, log, setting, warn
+from capsjax.models import can_locate
+from capsjax.models.options import pretrained_backbone
 from capsjax.registry import options_of
+from capsjax.runs.cutting import STREAMS, Rows, cut, keeping_copies_together, stored_rows
 from capsjax.runs.record import Record, stored_form, task_from
 from capsjax.tasks import TASKS, Task
+from capsjax.tasks.segmentation import Segmentation
 
-SPLITS = ("train", "validation", "test")
 BACKBONE_SIDE = 224  # of the images on which the pretrained backbones did most of their learning
+IMBALANCE = 3  # largest class over smallest, past which the small ones would be neglected
+MASK_KEYS = "ignore_label", "background", "smoothed", "mask_folder", "mask_orientation", "patches"
 DIMMEST = 16  # of 255: images that are no brighter were most likely scaled by mistake
-# Each random choice has a stream of its own under `data.split_seed`. Runs rely on these numbers.
-STREAMS = {
-    "test": 0,
-    "validation": 1,
-    "share": 2,
-    "validation scenes": 3,
-    "test scenes": 4,
-    "other scenes": 5,
-    "folds": 6,
-}
-Rows = dict[str, tuple[str, np.ndarray]]  # for each split, the part that it is from and its rows
 
 
 def assemble(
-    config: ConfigDict, source: Source, earlier: Record | None = None
+    config: ConfigDict,
+    source: Source,
+    earlier: Record | None = None,
+    held_out: dict[str, list] | None = None,
 ) -> tuple[Dataset, Task]:
-    """`earlier` is the record of a run that has this data already, and whose scaling holds."""
+    """A run that has this data gives its `earlier` scaling, and the ids that it `held_out`.
+
+    The splits are whole. `held_out.without_seen` makes them fit to score.
+    """
     keys, given = config.data, {name: part for name, part in source.parts.items() if len(part)}
     if "train" not in given:
         raise CapsjaxError(
             f"Found no training images among {source.description}. Add a train split."
         )
-    _require_separate_groups(given)
     count = sum(map(len, given.values()))
     if keys.folds and given.pop("test", None):
         warn("The folds are cut from the training images. The data's own test split stays unseen.")
@@ -53,19 +54,103 @@ def assemble(
         raise CapsjaxError(
             f"Only images of one class each can {config.scene.name}. Unset scene.name."
         )
-    rows = _cut(config, given)
+    stored = stored_rows(given, held_out)
+    rows = stored or cut(config, given)
     if keys.test_fraction and not len(rows["test"][1]):
-        raise CapsjaxError(
-            "There are too few images or groups to hold any out for testing. Add more."
+        groups = source.settled.get("groups")
+        remedy = (
+            f", or if {groups} should not hold groups, set {setting('data.group_column', 'none')}"
         )
-    parts = {split: given[name].take(chosen) for split, (name, chosen) in rows.items()}
-    task = TASKS.find(needed or config.task or given["train"].task).of(source, parts, config)
+        raise CapsjaxError(
+            "There are too few images or groups to hold any out for testing. "
+            f"Add more{remedy if groups else ''}."
+        )
+    if earlier and earlier.task.labels_are_masks:  # which knows how its masks are read
+        task = earlier.task
+    else:
+        task = TASKS.find(needed or config.task or given["train"].task).of(
+            source, _parts(given, rows), config
+        )
     _check_keys(config, task)
 
-    size = keys.image_size or (
-        BACKBONE_SIDE if pretrained_backbone(config) and not keys.max_side else None
-    )
-    size = (size, size) if isinstance(size, int) else size
+    def planned(rows: Rows) -> Preprocessing:
+        return _plan(config, _parts(given, rows), task, earlier, source.settled)
+
+    with held_back() as warnings:  # which a second cut may outdate
+        first = planned(rows)
+    to, stores = _store_all(given, task, first, config)
+    if (
+        not stored
+        and (again := keeping_copies_together(config, given, rows, stores["train"], to)) is not rows
+    ):
+        rows, warnings = again, []
+        if (second := planned(rows)) != first:  # so that the scaling owes nothing to a test image
+            to, stores = _store_all(given, task, second, config)
+    for warning in warnings:
+        log.handle(warning)
+    splits = {
+        split: Prepared(stores[name], given[name].pictures, to).take(chosen)
+        for split, (name, chosen) in rows.items()
+    }
+    train = splits["train"].stored
+    if not to.keeps_floats and not any(
+        piece["images"].max() > DIMMEST for piece in pieces_of(train)
+    ):
+        warn(f"The images are nearly black: no pixel is above {DIMMEST} of 255. Rescale them.")
+    if keys.train_fraction < 1:  # last, so that nothing else depends on it
+        seed = keys.split_seed, STREAMS["share"]
+        share = share_of_each_class(task.strata(train.labels), keys.train_fraction, seed)
+        splits["train"] = splits["train"].take(share)
+    train, validation, test = (x.stored for x in splits.values())
+    held_out = {
+        name: given["train"].ids[rows[name][1]].tolist()
+        for name in ("test", "validation")
+        if name not in given
+    }
+    strata = task.strata(train.labels)
+    sizes = np.unique(strata, return_counts=True)[1]
+    uneven = task.draws_evenly and bool(sizes.max() > IMBALANCE * sizes.min())
+    data = Dataset(source.description, to, train, validation, test, strata, uneven, held_out, count)
+    task = task.fitted(train.labels)
+    data.unstaged, data.origin = splits, task.origin
+    data.settled, data.first_pair = source.settled, source.first_pair
+    if to.windowed and train.originals and isinstance(task, Segmentation):
+        data.patches = Patches(train.originals, to, task.classes)
+        data.whole_masks = digest_of_masks(
+            (x for part in given.values() for x in part.labels), task.classes
+        )
+    if not (keys.image_size or keys.max_side or to.keeps_floats or pretrained_backbone(config)):
+        data.shrunk_from = large_size(splits["train"].pictures)
+    return _staged(config, data, task) if config.scene.name else (data, task)
+
+
+def _parts(given: dict[str, Part], rows: Rows) -> dict[str, Part]:
+    return {split: given[name].take(chosen) for split, (name, chosen) in rows.items()}
+
+
+def _plan(
+    config: ConfigDict,
+    parts: dict[str, Part],
+    task: Any,
+    earlier: Record | None,
+    settled: dict[str, Any],
+) -> Preprocessing:
+    keys, has_backbone = config.data, pretrained_backbone(config)
+    size = keys.image_size or settled.get("tile")
+    size = size or (BACKBONE_SIDE if has_backbone and not keys.max_side else None)
+    size = (size,) * (2 + keys.volumes) if isinstance(size, int) else size
+    keeps_scale = task.labels_are_masks or (can_locate(config.model.name) and not keys.signals)
+    given = sizes_of(parts["train"].pictures) if keeps_scale else []
+    usual = tuple(np.median(given, 0).round().astype(int).tolist()) if given else None
+    windowed = keys.patches
+    if windowed is None and earlier:
+        windowed = earlier.preprocessing.windowed
+    if windowed is None and usual and task.labels_are_masks:
+        windowed = keys.volumes or "tile" in settled
+        scale = (keys.max_side or math.inf) / max(usual)
+        if not (windowed or size) and scale < 1:
+            shrunk = tuple(max(1, round(scale * side)) for side in usual)
+            windowed = shrinking_damages(parts["train"].labels, task.classes, shrunk)
     to = plan(
         [part.pictures for part in parts.values()],
         size,
@@ -73,42 +158,18 @@ def assemble(
         earlier.preprocessing if earlier else None,
         signals=keys.signals,
         max_side=keys.max_side,
+        pages=settled.get("pages") or keys.pages,
+        windowed=bool(windowed),
     )
-    if pretrained_backbone(config) and to.keeps_floats:
+    if usual:
+        lengths = [max(sides) for sides in given]
+        to = dataclasses.replace(to, given_sides=usual, given_lengths=(min(lengths), max(lengths)))
+    if has_backbone and to.keeps_floats:
         raise CapsjaxError(
-            "A pretrained backbone needs grey or colour images of bytes, or of floats in [0, 1]. "
-            "Convert the data to those, or use a config without one."
+            "A pretrained backbone needs grey or colour images of bytes, or of floats that span "
+            "[0, 1]. Convert the data to those, or use a config without one."
         )
-    to, stores = _store_all(given, task, to, may_be_grey=not (keys.channels or to.keeps_floats))
-    if not (earlier and earlier.first_format == 1):
-        rows = _keeping_copies_together(config, given, rows, stores["train"].digests)
-    train, validation, test = (stores[name].subset(chosen) for name, chosen in rows.values())
-    for name, split in (("validation", validation), ("test", test)):
-        if copies := np.isin(split.digests, train.digests).sum():
-            warn(
-                f"{copies:,} of the {len(split.labels):,} {name} images are copies of training "
-                f"images, so the {name} figures flatter the model. Remove the copies."
-            )
-    if not to.keeps_floats and not any(
-        piece["images"].max() > DIMMEST for piece in pieces_of(train)
-    ):
-        warn(f"The images are nearly black: no pixel is above {DIMMEST} of 255. Rescale them.")
-    if keys.train_fraction < 1:  # last, so that nothing else depends on it
-        seed = keys.split_seed, STREAMS["share"]
-        train = train.subset(
-            share_of_each_class(task.strata(train.labels), keys.train_fraction, seed)
-        )
-    held_out = {
-        name: given["train"].ids[rows[name][1]].tolist()
-        for name in ("test", "validation")
-        if name not in given
-    }
-    strata, uneven = task.strata(train.labels), task.is_uneven(train.labels)
-    data = Dataset(source.description, to, train, validation, test, strata, uneven, held_out, count)
-    if not (size or keys.max_side or to.keeps_floats):
-        data.shrunk_from = large_size(parts["train"].pictures)
-    task = task.fitted(train.labels)
-    return _staged(config, data, task, validation, test) if config.scene.name else (data, task)
+    return to
 
 
 def _check_keys(config: ConfigDict, task: Task) -> None:
@@ -116,10 +177,12 @@ def _check_keys(config: ConfigDict, task: Task) -> None:
     if config.data.signals and task.labels_are_masks:
         raise CapsjaxError("Signals cannot be segmented. Give each one class, or numbers.")
     unfit = {
-        "scene.name": config.data.signals or task.labels_are_masks,
+        "scene.name": config.data.signals or config.data.volumes or task.labels_are_masks,
+        "data.volumes": config.data.signals,
         "augment.rotate": config.data.signals,
         "augment.slide": not config.data.signals,
-        "data.ignore_label": not task.labels_are_masks,
+        **{f"data.{key}": not task.labels_are_masks for key in MASK_KEYS},
+        "data.signal_columns": not config.data.signals,
         "data.positive_class": not hasattr(task, "positive_class"),
     }
     for key in (key for key, is_unfit in unfit.items() if is_unfit and config[key]):
@@ -127,83 +190,16 @@ def _check_keys(config: ConfigDict, task: Task) -> None:
         raise CapsjaxError(f"{setting(key)} does not apply to the {kind}. Leave it out.")
 
 
-def _require_separate_groups(parts: dict[str, Part]) -> None:
-    for (one, first), (other, second) in itertools.combinations(parts.items(), 2):
-        if first.groups is None or second.groups is None:
-            continue
-        if len(shared := np.intersect1d(first.groups, second.groups)):
-            raise CapsjaxError(
-                f"The {one} and {other} splits share the groups {listing(shared)}. "
-                "Keep each group in one split, or give no splits and let them be cut."
-            )
-
-
-def _cut(config: ConfigDict, given: dict[str, Part]) -> Rows:
-    """Cuts whichever of the test and validation splits the source lacks from its training part."""
-    rows = {name: (name, np.arange(len(part))) for name, part in given.items()}
-    for name in (x for x in ("test", "validation") if x not in given):
-        left = rows["train"][1]
-        part, fraction = given["train"].take(left), config.data[f"{name}_fraction"]
-        strata = TASKS.find(part.task).strata(part.labels)
-        if name == "test" and config.data.folds:
-            held = _fold(config, strata, part.groups)
-        else:
-            held = hold_out(strata, part.groups, fraction, (config.data.split_seed, STREAMS[name]))
-        rows["train"], rows[name] = ("train", left[~held]), ("train", left[held])
-    return {split: rows[split] for split in SPLITS}
-
-
-def _fold(config: ConfigDict, strata: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Marks the examples of the fold that the config tests on."""
-    count, fold = config.data.folds, config.data.fold
-    units = len(strata if groups is None else np.unique(groups))
-    if count > units:
-        raise CapsjaxError(
-            f"Cannot cut {count:,} folds from {units:,} images or groups. Ask for fewer folds."
-        )
-    if fold >= count:
-        raise CapsjaxError(f"There is no fold {fold}. Set {setting('data.fold')} below {count}.")
-    folds = folds_of(strata, groups, count, (config.data.split_seed, STREAMS["folds"]))
-    if alone := [x for x in np.unique(strata).tolist() if len(np.unique(folds[strata == x])) < 2]:
-        raise CapsjaxError(
-            f"All the images of class {listing(alone)} fall in one fold, since they are one image "
-            "or one group. Add others of that class, or remove it."
-        )
-    return folds == fold
-
-
-def _keeping_copies_together(
-    config: ConfigDict, given: dict[str, Part], rows: Rows, digests: np.ndarray
-) -> Rows:
-    """Cuts again if a cut parted copies of an image, unless that would empty a split or a class."""
-    distinct = [np.unique(digests[chosen]) for name, chosen in rows.values() if name == "train"]
-    parted = sum(map(len, distinct)) > len(np.unique(digests))
-    if config.data.folds:  # every fold's run must come to the same cut, whichever copies it parts
-        parted = len(digests) > len(np.unique(digests))
-    if not parted:
-        return rows
-    part = given["train"]
-    joined = dataclasses.replace(part, groups=with_copies(part.groups, digests))
-    again, strata = (
-        _cut(config, {**given, "train": joined}),
-        TASKS.find(part.task).strata(part.labels),
-    )
-    if config.data.folds:
-        return again
-    emptied = any(len(rows[split][1]) and not len(again[split][1]) for split in SPLITS)
-    return rows if emptied or set(strata[again["train"][1]]) != set(strata) else again
-
-
 def _store_all(
-    parts: dict[str, Part], task: Task, to: Preprocessing, may_be_grey: bool
+    parts: dict[str, Part], task: Task, to: Preprocessing, config: ConfigDict
 ) -> tuple[Preprocessing, dict[str, Stored]]:
     """Prepares each part. If all the images turn out to be grey, they keep one channel."""
     large = is_large(sum(map(len, parts.values())), to)
     stores = {
-        name: store(part, task.encode(part, to.shape[:2]), to, large)
-        for name, part in parts.items()
+        name: store(part, task.encode(part, to.sides), to, large) for name, part in parts.items()
     }
     images = (piece["images"] for examples in stores.values() for piece in pieces_of(examples))
+    may_be_grey = not (config.data.channels or to.keeps_floats or to.pages)
     if may_be_grey and to.channels == 3 and all((x == x[..., :1]).all() for x in images):
         to = dataclasses.replace(to, channels=1)
         for name, old in stores.items():
@@ -223,26 +219,35 @@ def stream(config: ConfigDict, name: str) -> np.random.Generator:
     return np.random.default_rng((config.data.split_seed, STREAMS[name]))
 
 
-def _staged(
-    config: ConfigDict, data: Dataset, task: Task, validation: Stored, test: Stored
-) -> tuple[Dataset, Task]:
+def scored_splits(config: ConfigDict, data: Dataset, num_classes: int) -> dict[str, Any]:
+    """Gives the fields of `Dataset` that are made of its unstaged validation and test examples."""
+    validation, test = (data.unstaged[name].stored for name in ("validation", "test"))
+    if not config.scene.name:
+        return {"validation": validation, "test": test}
+    scenes = [scene_over(x, config, num_classes) for x in (validation, test)]
+    return {
+        "validation": scenes[0].validation(stream(config, "validation scenes")),
+        "test": scenes[1].test(stream(config, "test scenes")),
+        "other_tests": scenes[1].other_tests(stream(config, "other scenes")),
+    }
+
+
+def _staged(config: ConfigDict, data: Dataset, task: Task) -> tuple[Dataset, Task]:
     """Wraps each split in the config's scene."""
-    scene, *held = (scene_over(x, config, task.num_outputs) for x in (data.train, validation, test))
+    scene = scene_over(data.train, config, task.num_outputs)
     task, to = task_from({**stored_form(task), **scene.task}), data.preprocessing
     if config.task not in (None, stored_form(task)["name"]):
         raise CapsjaxError(
             f"{config.scene.name} scenes are no {config.task} task. Unset {setting('task')}."
         )
-    uncropped = to.shape[:2] if scene.crops else None
+    uncropped = to.sides if scene.crops else None
     staged = dataclasses.replace(
         data,
         description=f"{config.scene.name} scenes from {data.description}",
         preprocessing=dataclasses.replace(
             to, height=scene.side, width=scene.side, uncropped=uncropped
         ),
-        validation=held[0].validation(stream(config, "validation scenes")),
-        test=held[1].test(stream(config, "test scenes")),
         scene=scene,
-        other_tests=held[1].other_tests(stream(config, "other scenes")),
+        **scored_splits(config, data, task.num_outputs),
     )
     return staged, task

@@ -1,10 +1,8 @@
-"""Saves and restores trees of arrays. It alone uses Orbax, to read those of format 1."""
+"""Saves and restores trees of arrays."""
 
 import json
 import shutil
-import tempfile
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,10 @@ import jax
 import numpy as np
 from flax import serialization
 
-from capsjax.errors import CapsjaxError, argument, logging_left_alone, warn
+from capsjax.errors import CapsjaxError, argument, warn
 from capsjax.files import replace_text, replacing
 from capsjax.models.pretrained.base import FROZEN
+from capsjax.runs import old_formats
 
 KEPT = 3  # so that a damaged one, or even two, cost little
 ARRAYS, CHECKSUMS = "arrays.msgpack", "checksums.json"
@@ -70,7 +69,7 @@ class Checkpoints:
                     aside = self.directory / f"damaged-{bad}"
                     shutil.rmtree(aside, ignore_errors=True)
                     (self.directory / str(bad)).rename(aside)
-            return _read(self.directory / str(step))
+            return old_formats.without_penalties(_read(self.directory / str(step)))
         if damaged:
             raise CapsjaxError(
                 f"Every checkpoint in {self.directory} is damaged. "
@@ -91,6 +90,8 @@ class Checkpoints:
         """Removes what an interrupted save or removal left."""
         for path in self.directory.glob("[0-9]*.*tmp*"):
             shutil.rmtree(path, ignore_errors=True)
+        for path in self.directory.glob("frozen.msgpack.*tmp"):
+            path.unlink(missing_ok=True)
 
 
 def kept_state(tree: Tree) -> Tree:
@@ -127,25 +128,7 @@ def _read(folder: Path) -> Tree:
             frozen = serialization.msgpack_restore((folder / FROZEN_ARRAYS).read_bytes())
             tree["state"]["variables"][FROZEN] = frozen
         return tree
-    with (
-        logging_left_alone(),
-        ThreadPoolExecutor(1) as thread,
-    ):  # Orbax unsets its thread's event loop
-        return thread.submit(_read_format_1, folder).result()
-
-
-def _read_format_1(folder: Path) -> Tree:
-    import orbax.checkpoint as ocp  # late, since it takes seconds to load
-
-    me, entries = jax.process_index(), list(folder.iterdir())
-    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    if not (folder / "manifest.ocdbt").exists():  # under a path with "[", Orbax never merged a save
-        entries += folder.glob("ocdbt.process_0/*")
-    with tempfile.TemporaryDirectory() as links:  # which also give it a path that is UTF-8
-        for entry in entries:
-            Path(links, entry.name).symlink_to(entry)
-        return ocp.Checkpointer(handler, multiprocessing_options=alone).restore(Path(links))
+    return old_formats.read_orbax(folder)
 
 
 def _checksum(file: Path) -> int:

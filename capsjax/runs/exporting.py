@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from capsjax.errors import CapsjaxError
-from capsjax.models.base import ImageModel
+from capsjax.models.base import Network
 from capsjax.ops.precision import products_at
 from capsjax.runs.record import stored_form
 from capsjax.runs.run import Run
@@ -33,15 +33,15 @@ def as_litert(run: Run) -> bytes:
     try:
         import tensorflow as tf
         from jax.experimental import jax2tf
-    except ImportError:
+    except (ImportError, AttributeError) as error:  # the second, under too new a NumPy
         raise CapsjaxError(
-            "Writing LiteRT needs TensorFlow, though running the file does not. "
-            "Run: pip install tensorflow"
+            f"Writing LiteRT needs TensorFlow, which does not import ({error}). Running the file "
+            "does not need it. Run: pip install tensorflow 'numpy<2.6'"
         ) from None
 
     model = run.model
-    if isinstance(model, ImageModel):  # LiteRT has kernels of its own, and lacks bfloat16
-        model = model.clone(fast=False, dtype="float32")
+    if isinstance(model, Network):  # LiteRT has kernels of its own, and lacks bfloat16
+        model = model.clone(fast=False, dtype="float32", backbone_dtype=None)
     function = jax2tf.convert(_scorer(run, model), with_gradient=False)
     signature = [tf.TensorSpec((1, *run.image_shape), name="images")]
     module = tf.Module()
@@ -57,7 +57,7 @@ def as_litert(run: Run) -> bytes:
         cause = str(error).partition("\n")[0][:200]
         raise CapsjaxError(
             f"TensorFlow cannot convert this network to LiteRT: {cause}. "
-            "Upgrade TensorFlow, or export to a .stablehlo file."
+            "LiteRT lacks some of JAX's operations, so export to a .stablehlo file."
         ) from error
     with zipfile.ZipFile(content, "a") as archive:
         archive.writestr("capsjax.json", json.dumps(description(run), indent=2))

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,16 +13,19 @@ import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
-from capsjax.config.reading import complete
 from capsjax.data.dataset import Dataset
 from capsjax.errors import CapsjaxError, argument, warn
 from capsjax.files import replace_text, replacing
 from capsjax.runs.checkpoints import Checkpoints
+from capsjax.runs.configs import stored_config
+from capsjax.runs.novelty import Calibration
 from capsjax.runs.record import FORMAT_VERSION, Record
+from capsjax.runs.seen import Trained, as_arrays, from_arrays
 
-METRICS, PREDICTIONS = "metrics.jsonl", "predictions.csv"
+METRICS, PREDICTIONS, GROUPS = "metrics.jsonl", "predictions.csv", "groups.csv"
+ROBUSTNESS, _SEEN, _NOVELTY = "robustness.json", "trained.npz", "novelty.json"
 _LOCK = ".lock"
-_NO_CONTENT = {_LOCK, "run.json.tmp", ".DS_Store"}
+_NO_CONTENT = re.compile(rf"{_LOCK}|run\.json\.(\w+\.)?tmp|\.DS_Store")
 
 
 def _logged_line(line: bytes) -> dict[str, float] | None:
@@ -42,7 +47,9 @@ class RunFolder:
     def require_run_or_empty(self) -> None:
         if self.is_run():
             self.record()
-        elif self.path.is_file() or {path.name for path in self.path.glob("*")} - _NO_CONTENT:
+        elif self.path.is_file() or not all(
+            _NO_CONTENT.fullmatch(x.name) for x in self.path.glob("*")
+        ):
             raise CapsjaxError(
                 f"{self.path} is neither a run nor an empty folder. "
                 f"Choose another {argument('workdir')}."
@@ -65,15 +72,30 @@ class RunFolder:
         with lock:
             yield
 
-    def begin(self, config: ConfigDict, record: Record, data: Dataset) -> None:
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turns a failure to write into an error that names the remedy."""
+        try:
+            yield
+        except BrokenPipeError:  # the output has closed, and the disk is not to blame
+            raise
+        except OSError as error:
+            raise CapsjaxError(
+                f"Cannot write to {self.path}: {error.strerror or error}. If the disk is full, "
+                "free some space. Training again resumes from the last checkpoint."
+            ) from error
+
+    def begin(
+        self, config: ConfigDict, record: Record, data: Dataset, history: list[Trained]
+    ) -> None:
         """Marks the run unfinished, and records what it trains."""
-        for name in ("summary.json", PREDICTIONS):
+        for name in ("summary.json", PREDICTIONS, GROUPS, ROBUSTNESS, _NOVELTY):
             (self.path / name).unlink(missing_ok=True)
         self.write("run.json", record.to_json())
         self.write("config.json", config.to_dict())
         self.write("splits.json", data.held_out)
-        with replacing(self.path / "trained.npy") as file:
-            np.save(file, np.unique(data.train.digests))
+        with replacing(self.path / _SEEN) as file:
+            np.savez(file, **as_arrays(history))  # type: ignore[arg-type]
 
     def record(self) -> Record:
         if not self.is_run():
@@ -98,21 +120,35 @@ class RunFolder:
     def config(self) -> ConfigDict:
         values = self._read("config.json")
         try:
-            return complete(values)
+            return stored_config(values)
         except CapsjaxError as error:
             raise CapsjaxError(f"Cannot use {self.path / 'config.json'}. {error}") from None
 
     def held_out(self) -> dict[str, list]:
         return self._read("splits.json")
 
-    def trained_on(self) -> np.ndarray | None:
-        """Gives the digests of the training images, which a folder of format 1 lacks."""
-        try:
-            return np.load(self.path / "trained.npy", allow_pickle=False)
-        except FileNotFoundError:
+    def history(self) -> list[Trained] | None:
+        """Gives what the weights were trained on, unless the folder is too old to say."""
+        if not (self.path / _SEEN).exists():
             return None
-        except (EOFError, ValueError):
-            raise self._damaged("trained.npy") from None
+        try:
+            with np.load(self.path / _SEEN, allow_pickle=False) as arrays:
+                return from_arrays(arrays)
+        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+            raise self._damaged(_SEEN) from None
+
+    def calibration(self) -> Calibration | None:
+        if not (self.path / _NOVELTY).exists():
+            return None
+        try:
+            fields = self._read(_NOVELTY)
+            return Calibration(fields["step"], np.array(fields["signs"], np.float32).T)
+        except (KeyError, TypeError, ValueError):
+            raise self._damaged(_NOVELTY) from None
+
+    def store_calibration(self, calibration: Calibration) -> None:
+        fields = {"step": calibration.step, "signs": calibration.signs.T.tolist()}
+        replace_text(self.path / _NOVELTY, json.dumps(fields))
 
     def summary(self) -> dict[str, Any] | None:
         """It is None until the run has finished."""

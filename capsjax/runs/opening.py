@@ -1,34 +1,44 @@
 """Opens the data that a config names."""
 
-import os
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from capsjax.data.source import Expected, Source
-from capsjax.data.sources import open_source
-from capsjax.data.sources.csv_files import ROLES, Columns
-from capsjax.data.sources.format_1 import narrow_to_bytes, read_as_format_1
+from capsjax.data.source import READING_KEYS, ROLES, Expected, Source
+from capsjax.runs import old_formats
+from capsjax.runs.record import FORMAT_VERSION, Record
 
 
-def source_of(config: ConfigDict, data: Any = None, first_format: int | None = None) -> Source:
-    """Opens `data`, or else the config's, as a run that began in `first_format` reads it."""
-    keys, source, columns = config.data, None, columns_of(config, required=data is None)
-    data = keys.path if data is None else data
-    if first_format == 1 and isinstance(data, str | os.PathLike):
-        source = read_as_format_1(Path(data).expanduser())
-    task = config.task or ("classification" if first_format == 1 else None)
-    expected = Expected(task, keys.signals, keys.channels)
-    source = source or open_source(
-        keys.name, data, keys.stereo, columns, first_format == 1, expected
+def expected_of(config: ConfigDict, record: Record | None = None) -> Expected:
+    keys, to = config.data, record.preprocessing if record else None
+    return Expected(
+        task=config.task,
+        signals=keys.signals,
+        volumes=keys.volumes,
+        channels=keys.channels,
+        stereo=keys.stereo,
+        columns={role: name for role in ROLES if (name := keys[f"{role}_column"])},
+        keys={name: keys[name] for name in READING_KEYS if keys[name] is not None},
+        is_trained=record is not None,
+        settled=record.reading if record else {},
+        signal_length=to.signal_length if to else None,
+        padded=bool(to and to.padded),
     )
-    if first_format == 1:
-        narrow_to_bytes(source)
-    return source
 
 
-def columns_of(config: ConfigDict, required: bool = False) -> Columns:
-    """Gives the columns of a CSV file that the config names."""
-    names = {role: name for role in ROLES if (name := config.data[f"{role}_column"])}
-    return Columns(names, required)
+def source_of(
+    config: ConfigDict,
+    data: Any = None,
+    record: Record | None = None,
+    labelled: bool = True,
+    as_then: bool = True,
+) -> Source:
+    """Opens `data`, or else the config's, as the run of any `record` reads its own.
+
+    `as_then` is false for other labelled data, which gets today's checks whatever the run's age.
+    """
+    expected = replace(expected_of(config, record), is_own=data is None, labelled=labelled)
+    first_format = record.first_format if record else FORMAT_VERSION
+    data = config.data.path if data is None else data
+    return old_formats.read_as_then(first_format, config.data.name, data, expected, as_then)

@@ -1,7 +1,6 @@
 """What run.json says of a run's data and task: all that using the model needs."""
 
 import dataclasses
-import hashlib
 from typing import Any
 
 import flax.linen as nn
@@ -9,12 +8,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import in_pieces, pieces_of
+from capsjax.data.examples import pieces_of
 from capsjax.data.preprocess import Preprocessing
-from capsjax.models.build import build_model
+from capsjax.models.options import build_model
+from capsjax.runs import old_formats
 from capsjax.tasks import TASKS, Task
+from capsjax.tasks.multi_label import MultiLabel
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SAMPLED = 1000  # training images, which show their range of brightness well enough
 
 
@@ -25,7 +26,8 @@ class Record:
     Attributes:
       examples: in all splits, whether used or not.
       brightness: the range of the training images' `Preprocessing.levels`.
-      first_format: the format in which the run began, by whose rules its data is still read.
+      first_format: the format in which the run began, by whose rules `old_formats` reads its data.
+      reading: what the reader settled about the data, as in `Source`.
     """
 
     task: Task
@@ -34,6 +36,7 @@ class Record:
     examples: int
     brightness: tuple[float, float]
     first_format: int = FORMAT_VERSION
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Dataset, task: Task, earlier: "Record | None" = None) -> "Record":
@@ -42,8 +45,9 @@ class Record:
         sample = data.draw(np.arange(0, size, 1 + size // SAMPLED))
         levels = np.concatenate([data.preprocessing.levels(x["images"]) for x in pieces_of(sample)])
         brightness = float(levels.min()), float(levels.max())
-        fingerprint = _fingerprint_1(data, names) if first_format == 1 else data.fingerprint(names)
-        return cls(task, data.preprocessing, fingerprint, data.examples, brightness, first_format)
+        fingerprint = old_formats.fingerprint(first_format, data, names)
+        of_data = data.preprocessing, fingerprint, data.examples, brightness
+        return cls(task, *of_data, first_format, data.settled)
 
     def to_json(self) -> dict[str, Any]:
         fields, task = dataclasses.asdict(self), stored_form(self.task)
@@ -52,21 +56,20 @@ class Record:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Record":
-        if "task" not in fields:  # format 1 tells its two tasks apart by their label counts
-            counts = fields.get("label_counts", [1, 1])
-            task = {"name": "multi_label", "label_counts": counts}
-            task = {"name": "classification"} if counts == [1, 1] else task
-            fields = {**fields, "task": task, "first_format": 1}
+        fields = old_formats.upgraded_record(fields)
         return cls(
             task=task_from({**fields["task"], "class_names": fields["class_names"]}),
-            preprocessing=Preprocessing(**_with_tuples(fields["preprocessing"])),
+            preprocessing=Preprocessing.from_json(dict(fields["preprocessing"])),
             **_with_tuples({x.name: fields[x.name] for x in dataclasses.fields(cls)[2:]}),
         )
 
 
 def network_for(config: ConfigDict, task: Task, to: Preprocessing) -> nn.Module:
     """Builds the config's network, as the task and the data need it."""
-    of_data = {"signals": bool(to.signal_length), "bounded": not to.keeps_floats}
+    of_data: Any = {"signals": bool(to.signal_length), "bounded": not to.keeps_floats}
+    of_data |= {"volumes": bool(to.depth), "full_size": to.windowed, "known_sides": to.sides}
+    if isinstance(task, MultiLabel) and task.wants_sigmoid(config.model.loss):
+        of_data["sigmoid"] = True
     return build_model(config, task.num_outputs, **of_data, **task.network_fields)
 
 
@@ -81,15 +84,3 @@ def task_from(stored: dict[str, Any]) -> Task:
 
 def _with_tuples(fields: Any) -> dict[str, Any]:
     return {key: tuple(x) if isinstance(x, list) else x for key, x in dict(fields).items()}
-
-
-def _fingerprint_1(data: Dataset, class_names: tuple[str, ...]) -> str:
-    """Format 1 hashes the shape and the bytes of every array of every split."""
-    digest = hashlib.sha256(repr(class_names).encode())
-    for split in (data.train, data.validation, data.test):
-        count = len(split.labels)
-        for name in (x for x in ("images", "labels", "objects") if x in split.fields):
-            digest.update(repr((count, *split.fields[name].shape)).encode())
-            for rows in in_pieces(count, split.fields["images"].shape):
-                digest.update(np.ascontiguousarray(split.take(rows)[name]).data)
-    return digest.hexdigest()

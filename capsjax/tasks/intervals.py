@@ -1,7 +1,6 @@
 """Gives figures their 95% intervals, by drawing the examples again, or their groups."""
 
 from collections.abc import Callable, Mapping
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -74,7 +73,8 @@ def over_runs(values: list[float], folds: int = 0) -> Interval:
 
 def wilson(share: float, trials: float) -> tuple[float, float]:
     """Gives the score interval of Wilson (1927) for a share of independent trials."""
-    slack = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / trials
-    centre, reach = share + slack / 2, (slack * share * (1 - share) + slack**2 / 4) ** 0.5
-    low, high = (centre - reach) / (1 + slack), (centre + reach) / (1 + slack)
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+    from scipy import stats  # late, since it is slow to load
+
+    test = stats.binomtest(round(share * trials), round(trials), alternative="two-sided")
+    low, high = test.proportion_ci(CONFIDENCE, "wilson")
+    return float(min(low, share)), float(max(high, share))

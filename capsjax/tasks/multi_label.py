@@ -8,14 +8,16 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from ml_collections import ConfigDict
 
 from capsjax.data.source import Part, Source
-from capsjax.errors import CapsjaxError, setting, warn
+from capsjax.errors import CapsjaxError, setting
+from capsjax.models import NETWORKS
 from capsjax.models.anatomy import Anatomy
-from capsjax.models.output import Output
-from capsjax.tasks.base import Figures, Metric, Statistics, Table
+from capsjax.tasks.base import Metric, Statistics
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.intervals import Estimates
+from capsjax.tasks.own_losses import OF_CLASSES
 
 THRESHOLD = 0.5  # a score is a probability, so above this a class is more likely there than not
 
@@ -29,7 +31,7 @@ class MultiLabel(Classification):
     """
 
     loss_on_logits = "binary_cross_entropy"
-    has_one_class = False
+    has_one_class = draws_evenly = False
     label_counts: tuple[int, int] = (1, 1)
 
     @classmethod
@@ -49,7 +51,7 @@ class MultiLabel(Classification):
             return super().classes_in(part)
         return set(map(str, np.flatnonzero(part.labels.any(0))))
 
-    def encode(self, part: Part, size: tuple[int, int]) -> np.ndarray:
+    def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
         if part.task != "multi_label":
             return super().marks(super().encode(part, size))
         columns = set(map(str, range(part.labels.shape[1])))
@@ -70,14 +72,13 @@ class MultiLabel(Classification):
         rarest = np.where(labels, labels.sum(0), np.inf).argmin(1)
         return np.where(labels.any(1), rarest, -1)
 
-    def is_uneven(self, labels: np.ndarray) -> bool:
-        return False
-
-    def check(self, loss: str, anatomy: Anatomy, model: Any) -> None:
-        super().check(loss, anatomy, model)
+    def choose_loss(self, anatomy: Anatomy, config: ConfigDict) -> str:
+        loss = super().choose_loss(anatomy, config)
         (fewest, most), ranks_only = self.label_counts, loss in ("spread", "cross_entropy")
-        scorer = anatomy.rule if anatomy.rule and anatomy.output.logits is None else model
-        if fewest < most and (ranks_only or getattr(scorer, "scores_sum_to_one", False)):
+        competing = config.model.name in NETWORKS.built_in and not self.wants_sigmoid(loss)
+        if anatomy.rule and anatomy.output.logits is None:
+            competing = anatomy.rule.scores_sum_to_one
+        if fewest < most and (ranks_only or competing):
             cause = f"the {loss} loss only ranks them" if ranks_only else "these scores sum to 1"
             remedy = f"Leave {setting('model.loss')} unset"
             if anatomy.rule:
@@ -85,17 +86,14 @@ class MultiLabel(Classification):
             raise CapsjaxError(
                 f"Images have from {fewest} to {most} classes, and {cause}. {remedy}."
             )
+        return loss
+
+    def wants_sigmoid(self, loss: str | None) -> bool:
+        return loss == self.loss_on_logits or loss not in (None, *OF_CLASSES)
 
     def hint(self, labels: Array) -> Array:
         """Gives as many indices as an image can have classes, those that are present first."""
         return jnp.argsort(~labels, -1, stable=True)[:, : self.label_counts[1]]
-
-    def picture(self, output: Output, labels: Array) -> Any:
-        """Adds up what the decoder drew for each of an image's classes."""
-        if (drawn := output.reconstructions) is None or drawn.ndim == 4:  # one picture in all
-            return drawn
-        present = jnp.arange(drawn.shape[1])[None] < labels.sum(-1, keepdims=True)
-        return jnp.sum(drawn * present[..., None, None, None], 1)
 
     def predict(self, scores: Any) -> Any:
         """Chooses the classes over the threshold, but as many as a training image may have."""
@@ -111,15 +109,9 @@ class MultiLabel(Classification):
         return False
 
     @property
-    def _span(self) -> str:
+    def span(self) -> str:
+        """This says how many classes an image has, as in "1 to 3"."""
         return " to ".join(map(str, sorted({*self.label_counts})))
-
-    def describe(self, labels: np.ndarray) -> tuple[str, str]:
-        title, line = super().describe(labels)
-        return title, f"{line}; an image has {self._span}, and all must be right"
-
-    def confusions(self, scores: np.ndarray, labels: np.ndarray) -> None:
-        return None
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -135,28 +127,3 @@ class MultiLabel(Classification):
         """Adds the mean of the labels' own accuracies, which is what MedMNIST reports."""
         found = super().estimates(statistics, weights)
         return found | {"label_accuracy": found["class_accuracy"].mean(1)}
-
-    def assess(
-        self, statistics: Statistics, labels: np.ndarray, groups: np.ndarray | None = None
-    ) -> Figures:
-        counts = labels.sum(1)
-        if beyond := np.sum(counts != counts.clip(*self.label_counts)):
-            warn(
-                f"The run predicts {self._span} classes for each image, as in its training, so it "
-                f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "
-                "Go by each class's figures, or train on such images."
-            )
-        return super().assess(statistics, labels, groups)
-
-    def assessment_tables(self, figures: Figures) -> list[tuple[str, Table]]:
-        (convention, overall), *rest = super().assessment_tables(figures)
-        caption = (
-            "Accuracy needs all of an image's classes right, and label accuracy is the mean over "
-            f"labels.\nBalanced accuracy is mean recall. {convention}"
-        )
-        return [(caption, overall), *rest]
-
-    def answers(self, scores: np.ndarray) -> list[Figures]:
-        names = np.array(self.class_names)
-        pairs = zip(self.predict(scores), super().answers(scores), strict=True)
-        return [{"class": x["class"], "classes": names[said].tolist(), **x} for said, x in pairs]

@@ -10,9 +10,9 @@ from typing import Any
 
 from capsjax.config.reading import flatten
 from capsjax.errors import IN_SHELL, Stopped
+from capsjax.runs.configs import load_config
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.run import Run, load
-from capsjax.training.overrides import load_config
 from capsjax.training.processes import is_lead
 from capsjax.training.trainer import launch
 
@@ -36,15 +36,16 @@ def train(
       data: in place of the config's, a path; (images, labels); or a dict of such pairs under
         "train" and, if you have them, "validation" and "test".
     """
-    config = load_config(config, overrides)
+    overrides = flatten(overrides or {})
     if isinstance(data, str | os.PathLike):
-        config.data.path, data = os.fspath(data), None
-    elif data is not None:
+        overrides["data.path"], data = os.fspath(data), None
+    config = load_config(config, overrides)
+    if data is not None:
         config.data.name = config.data.path = None
     folder = RunFolder(tempfile.mkdtemp(prefix="capsjax-") if workdir is None else workdir)
     run: Any = None
     try:
-        launch(config, folder, data, flatten(overrides or {}))
+        launch(config, folder, data, overrides)
         run = load(folder.path) if is_lead() else None
     except Stopped as stop:
         if IN_SHELL.get():

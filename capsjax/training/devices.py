@@ -8,12 +8,14 @@ import numpy as np
 
 from capsjax.data.examples import Examples
 from capsjax.errors import CapsjaxError, setting
+from capsjax.layers.standardiser import DEVICE_AXIS
 from capsjax.memory import require_memory
+from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.tasks.base import Batch
 
 
 def axis_name() -> str | None:
-    return "devices" if jax.device_count() > 1 else None
+    return DEVICE_AXIS if jax.device_count() > 1 else None
 
 
 def describe_devices() -> str:
@@ -40,6 +42,7 @@ def parallel(step: Callable[..., Any], donate: bool = False, shared: int = 0) ->
 
     Only the batch is divided. All else, results included, is the same on every device.
     """
+    step = for_platform(step)
     donated, axes = (0,) if donate else (), (None, 0, *[None] * shared)
     if axis_name():
         return jax.pmap(step, axis_name(), in_axes=axes, out_axes=None, donate_argnums=donated)
@@ -49,7 +52,7 @@ def parallel(step: Callable[..., Any], donate: bool = False, shared: int = 0) ->
 def run_once(function: Callable[[], Any]) -> Any:
     """Compiles `function` with little optimisation, and calls it."""
     hastily: Any = {"xla_backend_optimization_level": 1}
-    return jax.jit(function).lower().compile(hastily)()
+    return jax.jit(for_platform(function)).lower().compile(hastily)()
 
 
 def place(tree: Any) -> Any:
@@ -67,11 +70,16 @@ def local_positions(batch_size: int) -> np.ndarray:
     return positions.reshape(jax.process_count(), jax.local_device_count(), -1)[jax.process_index()]
 
 
-def local_batch(examples: Examples, rows: np.ndarray | None = None) -> Batch:
+def from_origin(batch: Batch, origin: np.ndarray | None) -> Batch:
+    """Takes any `Task.origin` off the labels, while they still have all their digits."""
+    return batch if origin is None else batch | {"labels": np.float32(batch["labels"] - origin)}
+
+
+def local_batch(examples: Examples, rows: np.ndarray | None = None, origin: Any = None) -> Batch:
     """Reads this process's share of the global batch `rows`, with a device axis under pmap."""
     rows = np.arange(len(examples.labels)) if rows is None else rows
     positions = local_positions(len(rows))
-    mine = examples.take(rows[positions.ravel()]).items()
+    mine = from_origin(examples.take(rows[positions.ravel()]), origin).items()
     return {"positions": positions} | {
         k: x.reshape(*positions.shape, *x.shape[1:]) for k, x in mine
     }

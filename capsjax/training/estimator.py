@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,7 +14,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.training.api import train
 
 # scikit-learn holds out its own examples, so `fit` trains on all that it is given.
-_HOLD_NONE_OUT = {"data.test_fraction": 0.0, "data.validation_fraction": 0.0}
+_OVERRIDES = {"task": "classification", "data.test_fraction": 0.0, "data.validation_fraction": 0.0}
 
 
 class CapsuleClassifier(ClassifierMixin, BaseEstimator):
@@ -32,6 +33,11 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
         self.config = config
         self.overrides = overrides
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
     def fit(self, X: Any, y: Any) -> Self:
         if np.ndim(y) != 1 and np.shape(y)[1:] != (1,):
             raise CapsjaxError(
@@ -39,7 +45,7 @@ class CapsuleClassifier(ClassifierMixin, BaseEstimator):
             )
         check_classification_targets(y)
         classes, indices = np.unique(np.ravel(y), return_inverse=True)
-        overrides = _HOLD_NONE_OUT | flatten(self.overrides or {})
+        overrides = _OVERRIDES | flatten(self.overrides or {})
         self.run_ = train(self.config, data=(X, indices), overrides=overrides)
         self.classes_ = classes
         return self

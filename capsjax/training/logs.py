@@ -38,6 +38,8 @@ class Logs:
 
     def reconstructions(self, step: int, images: np.ndarray, rebuilt: np.ndarray) -> None:
         """Logs one picture: the inputs in a row, and each one's reconstruction below it."""
+        if images.ndim == 5:  # of volumes, the middle slice
+            images, rebuilt = (x[:, x.shape[1] // 2] for x in (images, rebuilt))
         if images.min() < 0 or images.max() > 1:  # as standardised floats are
             images, rebuilt = (0.5 + x / (2 * SHOWN_DEVIATIONS) for x in (images, rebuilt))
         rebuilt = np.broadcast_to(rebuilt, images.shape)  # a mask has one channel

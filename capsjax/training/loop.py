@@ -8,28 +8,26 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 from flax import serialization
-from ml_collections import ConfigDict
 
-from capsjax.data.dataset import Dataset
 from capsjax.errors import Diverged, Stopped, argument, setting
 from capsjax.runs.folder import RunFolder
-from capsjax.tasks.base import Batch, Metric, Task, Values
-from capsjax.training.best import Best
-from capsjax.training.collapse import CollapseWatch
-from capsjax.training.evaluation import Evaluator
+from capsjax.tasks.base import Batch
+from capsjax.training import devices
 from capsjax.training.feed import Feed
-from capsjax.training.processes import highest, on_lead, say
+from capsjax.training.processes import highest, is_lead, on_lead, say
 from capsjax.training.progress import Progress
-from capsjax.training.steps import State
+from capsjax.training.steps import UNDEFINED, Logged, State, Steps
 from capsjax.training.stopping import StopRequests
+from capsjax.training.validation import Validator
 
+SETTLING_BATCHES = 4  # which take about as long as one training step and a half
 SAVE_SECONDS = 45  # with two bursts and the save itself, under a minute
 
 
@@ -51,53 +49,66 @@ class Tally:
         return means
 
 
-@dataclass
 class Loop:
-    config: ConfigDict
-    data: Dataset
-    task: Task
-    folder: RunFolder
-    feed: Feed
-    train_burst: Callable[[State, Batch, Batch], tuple[State, Values]]
-    evaluator: Evaluator
-    tally: Tally
-    started: float  # by time.monotonic, less the seconds of earlier launches
-    logs: Any  # `Logs`, which only the lead has
-    settle: Callable[[State], State]  # makes a state fit to validate or to save
-    collapse: CollapseWatch
-    best: Best  # which only the lead keeps up
-    watched: Metric | None  # what that goes by, if the run has any use for it
-    validation: dict[str, float] = field(default_factory=dict)  # the latest
-    ends_early: bool = False
-    step_seconds: list[float] = field(default_factory=list)  # of this launch
-    stops: StopRequests = field(default_factory=StopRequests)
-    unread: deque[tuple[int, Values]] = field(default_factory=deque)  # bursts, by their last step
-    read_at: float = 0.0  # by time.monotonic
+    """`started` is by time.monotonic, less the seconds of earlier launches."""
+
+    def __init__(
+        self,
+        steps: Steps,
+        feed: Feed,
+        train_burst: Callable[[State, Batch, Batch], tuple[State, Logged]],
+        validator: Validator,
+        folder: RunFolder,
+        tally: Tally,
+        started: float,
+    ) -> None:
+        self.config, self.task, self.feed, self.train_burst = (
+            steps.config,
+            steps.task,
+            feed,
+            train_burst,
+        )
+        self.validator, self.folder, self.tally, self.started = validator, folder, tally, started
+        self.settle: Any = (
+            devices.parallel(steps.settle, shared=2) if steps.anatomy.standardisers else None
+        )
+        self.stops, self.ends_early = StopRequests(), validator.has_run_out()
+        self.step_seconds: list[float] = []  # of this launch
+        self.unread: deque[tuple[int, Logged]] = deque()  # bursts, by their last step
+        self.read_at = 0.0  # by time.monotonic
 
     def run(self, state: State) -> State:
+        from capsjax.training.logs import Logs  # late, since it loads TensorBoard's writer
+
+        with (
+            closing(Logs(self.folder.path, int(state.step))) if is_lead() else nullcontext() as logs
+        ):
+            self.logs: Any = logs
+            return self._run(state)
+
+    def _run(self, state: State) -> State:
         config, step = self.config, int(state.step)
         self.read_at = saved_at = time.monotonic()
         progress = Progress(step, config.num_steps, config.batch_size, self.task.headline)
         every = config.checkpoint_every_steps
-        self.ends_early = on_lead(lambda: self.best.has_run_out(config.patience))
         with self.stops, closing(progress):
             while step < config.num_steps and not self.ends_early:
                 # Signals and clocks differ between processes. The burst makes them agree.
                 count = self._burst_length(step)
                 overdue = time.monotonic() - saved_at > SAVE_SECONDS
                 burst = self.feed.burst(step, count, self.stops.number, overdue)
-                state, values = self.train_burst(state, burst, self.feed.resident)
+                state, logged = self.train_burst(state, burst, self.feed.resident)
                 step += count
-                self.unread.append((step, values))
+                self.unread.append((step, logged))
 
                 save = step == config.num_steps or bool(every and step % every == 0)
-                stop, state = 0, self.settle(state) if self._validates(step) else state
+                stop, state = 0, self._settled(state) if self._validates(step) else state
                 while len(self.unread) > (0 if save or stop or self._validates(step) else 1):
                     asked, overdue = self._read(state, progress)
                     stop, save = stop or asked, save or (overdue and not every)
                 if save or stop or self.ends_early:
                     saved_at = time.monotonic()
-                    self._save(state if self._validates(step) else self.settle(state), step)
+                    self._save(state if self._validates(step) else self._settled(state), step)
                 if stop:
                     raise Stopped(f"Stopped and saved at step {step}.", stop)
                 if not self.unread:  # validating and saving are no part of a step's time
@@ -115,41 +126,53 @@ class Loop:
     def _validates(self, step: int) -> bool:
         return step % self.config.eval_every_steps == 0 or step == self.config.num_steps
 
+    def _settled(self, state: State) -> State:
+        """Makes a state fit to validate or to save. Training never reads what this changes."""
+        for index in range(SETTLING_BATCHES) if self.settle else ():
+            kept = np.float32(index / (index + 1))
+            statistics = self.settle(state, self.feed.batch(index), self.feed.resident, kept)
+            state = state._replace(variables={**state.variables, "batch_stats": statistics})
+        return state
+
     def _read(self, state: State, progress: Progress) -> tuple[int, bool]:
         """Waits for the oldest burst and logs it. Gives any signal, and whether a save is due."""
-        step, arrays = self.unread.popleft()
-        values = {name: np.asarray(x).tolist() for name, x in arrays.items()}
-        count, stop, overdue = values.pop("requests")
+        step, logged = self.unread.popleft()
+        (count, stop, overdue), values = logged.fetch()
         for slot in range(count):
             if not math.isfinite(values["loss"][slot]):
                 raise self._diverged("loss is", step - count + slot + 1)
             self.tally.add({name: x[slot] for name, x in values.items()})
         before, self.read_at = self.read_at, time.monotonic()
         self.step_seconds.append((self.read_at - before) / count)
-        means = (sum(values[name][:count]) / count for name in ("loss", self.task.headline.name))
+        means = self._of_defined({name: sum(x[:count]) / count for name, x in values.items()})
         with self.stops.printing():
-            progress.update(step, *means)
+            progress.update(step, means["loss"], means[self.task.headline.name])
         self._log(state, step)
         return self.stops.number if jax.process_count() == 1 else stop, bool(overdue)
+
+    def _of_defined(self, means: dict[str, float]) -> dict[str, float]:
+        """Makes the headline a mean over the examples that have one, or 0 if none has."""
+        if share := 1 - means.pop(UNDEFINED, 0):
+            means[self.task.headline.name] /= share
+        return means
 
     def _log(self, state: State, step: int) -> None:
         """`state` is that of `step` if it is one to validate, and may otherwise be a later one."""
         config, validate = self.config, self._validates(step)
         if not validate and step % config.log_every_steps:
             return
-        line = self.tally.take_means()
-        if validate and len(self.data.validation.labels):
+        line = self._of_defined(self.tally.take_means())
+        if validate and len(self.validator.data.validation.labels):
             figures = self._validate(state, step)
             line.update({f"validation_{name}": x for name, x in figures.items() if x is not None})
-            if pictures := self.evaluator.pictures(state, self.data.validation):
+            if pictures := self.validator.pictures(state, self.validator.data.validation):
                 on_lead(lambda: self.logs.reconstructions(step, *pictures))
         self.tally.seconds = line["seconds"] = time.monotonic() - self.started
         on_lead(lambda: self.logs.metrics(step, line))
 
     def _validate(self, state: State, step: int) -> dict[str, float]:
         config, metric = self.config, self.task.headline
-        scored = self.evaluator.score(state, self.data.validation)
-        self.validation = figures = scored.means | scored.figures
+        scored, figures = self.validator.validate(state), self.validator.latest
         if not np.isfinite(figures["loss"]):
             raise self._diverged("validation loss is", step)
         shown = [f"{k} {metric.show(x)}" for k, x in figures.items() if k.endswith(metric.name)]
@@ -158,10 +181,8 @@ class Loop:
             text += f"  primary length {figures['primary_length']:.2f}"
         with self.stops.printing():
             say(f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}")
-            self.collapse.validated(scored)
-        if watched := self.watched:
-            on_lead(lambda: self.best.consider(state, figures, watched, config.keep_best))
-            self.ends_early = on_lead(lambda: self.best.has_run_out(config.patience))
+            self.validator.watch_for_collapse(scored)
+        self.ends_early = self.validator.has_run_out()
         return figures
 
     def _save(self, state: State, step: int) -> None:
@@ -170,8 +191,8 @@ class Loop:
             raise self._diverged("weights are", step)
         self.tally.seconds = time.monotonic() - self.started
         tree = {"state": arrays, "tally": jax.tree.map(np.asarray, vars(self.tally))}
-        if self.watched:
-            tree["best"] = jax.tree.map(np.asarray, vars(self.best))
+        if self.validator.watched:
+            tree["best"] = jax.tree.map(np.asarray, vars(self.validator.best))
         on_lead(lambda: self.folder.checkpoints.save(step, tree))
 
     def _diverged(self, what: str, step: int) -> Diverged:

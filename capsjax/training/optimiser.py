@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
-from capsjax.models.build import pretrained_backbone
+from capsjax.models.options import pretrained_backbone
+from capsjax.training.muon import muon
 
 
 def build_schedule(config: ConfigDict) -> optax.Schedule:
@@ -23,10 +24,7 @@ def build_schedule(config: ConfigDict) -> optax.Schedule:
 
 
 def build_optimiser(config: ConfigDict) -> optax.GradientTransformation:
-    if not (
-        pretrained_backbone(config)
-        and config.model.options.get("fine_tune", config.model.fine_tune)
-    ):
+    if not (pretrained_backbone(config) and config.model.fine_tune):
         return _at_one_rate(config)
     slower = optax.scale(config.optimiser.backbone_rate)
     in_backbone = optax.masked(slower, lambda params: {key: key == "backbone" for key in params})
@@ -36,12 +34,7 @@ def build_optimiser(config: ConfigDict) -> optax.GradientTransformation:
 def _at_one_rate(config: ConfigDict) -> optax.GradientTransformation:
     rate, decay = build_schedule(config), config.optimiser.weight_decay
     if config.optimiser.name == "muon":
-        return optax.contrib.muon(
-            rate,
-            weight_decay=decay,
-            consistent_rms=0.2,  # steps as large as Adam's, so that one rate serves both
-            muon_weight_dimension_numbers=_as_matrices,
-        )
+        return muon(rate, decay, _convolutions)
     if decay:
         return optax.adamw(rate, weight_decay=decay, mask=_convolutions)
     return optax.adam(rate)
@@ -49,10 +42,4 @@ def _at_one_rate(config: ConfigDict) -> optax.GradientTransformation:
 
 def _convolutions(params: Any) -> Any:
     """Tells whether each array is a convolution's kernel. The capsules' W has four axes too."""
-    return jax.tree.map_with_path(lambda path, x: path[-1].key == "kernel" and x.ndim == 4, params)
-
-
-def _as_matrices(params: Any) -> Any:
-    """Muon takes each kernel as a matrix from window to channels, and leaves the rest to Adam."""
-    matrix = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
-    return jax.tree.map(lambda chosen: matrix if chosen else None, _convolutions(params))
+    return jax.tree.map_with_path(lambda path, x: path[-1].key == "kernel" and x.ndim >= 4, params)

@@ -1,7 +1,6 @@
 """Keeps the processes of a `jax.distributed` job in step. One, the lead, does all writing."""
 
 import json
-import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from tqdm import tqdm
 
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, log
 
 _lead = 0
 
@@ -37,11 +35,9 @@ def highest(number: int) -> int:
 
 
 def say(text: str) -> None:
-    """Prints once for the whole job, above any progress bar."""
+    """Logs once for the whole job."""
     if is_lead():
-        encoding = sys.stdout.encoding or "utf-8"
-        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
+        log.info(text)
 
 
 def on_lead(action: Callable[[], Any]) -> Any:

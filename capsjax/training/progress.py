@@ -19,13 +19,14 @@ class Progress:
         self.recent: deque[tuple[float, float, float]] = deque(maxlen=20)  # a steady mean
         self.clock, self.step = time.monotonic(), step
         self.next_line = self.clock
+        in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
         self.bar = tqdm(
             total=num_steps,
             initial=step,
             bar_format="{n}/{total} |{bar}| {desc}",
             file=sys.stdout,
             dynamic_ncols=True,
-            disable=(False if "ipykernel" in sys.modules else None) if is_lead() else True,
+            disable=(False if in_notebook else None) if is_lead() else True,
         )
 
     def update(self, step: int, loss: float, figure: float) -> None:

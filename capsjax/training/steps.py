@@ -8,19 +8,29 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from flax import struct, traverse_util
 from jax import Array, lax
 from ml_collections import ConfigDict
 
 from capsjax.data.augment import augment, augment_mask, augment_signal
+from capsjax.data.dataset import Dataset
 from capsjax.data.examples import Field
 from capsjax.data.preprocess import Preprocessing
-from capsjax.layers.routed import RoutedLayer, as_capsules
-from capsjax.models.pretrained.base import FROZEN, given_frozen_features
+from capsjax.layers.notes import INTERMEDIATES, KEPT, PENALTIES
+from capsjax.layers.routed import RoutedLayer
+from capsjax.layers.standardiser import Standardiser
+from capsjax.models.anatomy import Anatomy, dissect
+from capsjax.models.pretrained.base import FROZEN
 from capsjax.ops.precision import products_at
+from capsjax.runs.record import network_for
 from capsjax.tasks.base import Batch, Task, Values
+from capsjax.tasks.losses import all_losses, whole_picture
+from capsjax.training import devices
+from capsjax.training.optimiser import build_optimiser
 
-NOTES = "trainer_notes"  # a Flax collection, in which a pass leaves what the log is to have
+UNDEFINED = "undefined"  # names the share of examples that have no headline figure, and add 0 to it
 
 
 class State(NamedTuple):
@@ -29,12 +39,26 @@ class State(NamedTuple):
     optimiser: Any
 
 
+@struct.dataclass
+class Logged:
+    """A burst's metrics lie in one array, so that one copy brings them all from the device."""
+
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    numbers: Array  # the burst's three requests, and then each metric of each slot
+
+    def fetch(self) -> tuple[list[int], dict[str, list[float]]]:
+        requests, table = np.split(np.asarray(self.numbers), [3])
+        rows = table.reshape(len(self.names), -1).tolist()
+        return requests.astype(int).tolist(), dict(zip(self.names, rows, strict=True))
+
+
 @dataclass(frozen=True, eq=False)
 class Steps:
     """A batch holds each of `fields`, and each example's "positions" in the global batch."""
 
     config: ConfigDict
     model: nn.Module
+    anatomy: Anatomy
     task: Task
     fields: Mapping[str, Field]
     preprocessing: Preprocessing
@@ -43,10 +67,12 @@ class Steps:
 
     def init(self) -> State:
         key, images = jax.random.key(self.config.seed), jnp.zeros((1, *self.fields["images"].shape))
-        variables = dict(self.model.init(key, images, None, train=False))
+        return self.first_state(dict(self.model.init(key, images, None, train=False, mutable=KEPT)))
+
+    def first_state(self, variables: dict[str, Any]) -> State:
         return State(jnp.zeros((), jnp.int32), variables, self.optimiser.init(variables["params"]))
 
-    def train_burst(self, state: State, burst: Batch, resident: Batch) -> tuple[State, Values]:
+    def train_burst(self, state: State, burst: Batch, resident: Batch) -> tuple[State, Logged]:
         """Makes the steps of a `Feed`'s burst, and gives each metric of each slot.
 
         `burst["requests"]` come back as their maximum over all devices. The first of them is the
@@ -71,7 +97,9 @@ class Steps:
         else:
             values = {name: jnp.zeros(slots) for name in one.eval_shape(state, zero)[1]}
             state, values = lax.fori_loop(zero, requests[0], advance, (state, values))
-        return state, values | {"requests": requests}
+        names = tuple(sorted(values))
+        parts = requests, *(values[name] for name in names)
+        return state, Logged(names, jnp.concatenate([x.astype(jnp.float32) for x in parts]))
 
     def train(self, state: State, batch: Batch) -> tuple[State, Values]:
         """Makes one update."""
@@ -92,14 +120,17 @@ class Steps:
 
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
             variables = {**state.variables, **collections, "params": params}
-            output, collections, values = self.training_pass(variables, part)
-            values |= self.task.loss(output, part, state.step, self.config)
-            values[headline] = self.task.headline_terms(output.scores, part["labels"])
+            output, collections, values = self.training_pass(variables, part, state.step)
+            values[headline] = self.task.statistics(output.scores, part["labels"])[headline]
+            if self.task.labels_are_masks:  # an image that rightly has no object has no figure
+                values[UNDEFINED] = jnp.isnan(values[headline])
+                values[headline] = jnp.nan_to_num(values[headline])
             values = jax.tree.map(_mean_of_rows, values)
             return values["loss"], (collections, values)
 
         def add(carry: Any, part: Batch) -> tuple[Any, Values]:
-            total, collections = carry
+            # If the loop is unrolled, this keeps the pieces in turn, and so their memory apart.
+            (total, collections), part = lax.optimization_barrier((carry, part))
             gradients, (collections, values) = gradient(params, collections, part)
             total = optax.tree.add_scale(total, 1 / pieces, gradients)
             return (total, collections), values
@@ -110,14 +141,14 @@ class Steps:
         else:
             parts = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), batch)
             start = optax.tree.zeros_like(params), collections
-            (gradients, collections), values = lax.scan(add, start, parts)
+            (gradients, collections), values = lax.scan(
+                add, start, parts, unroll=self.anatomy.slow_in_loops
+            )
             values = jax.tree.map(_mean_of_rows, values)
         gradients, collections, values = self._across(lax.pmean, (gradients, collections, values))
-        return (
-            gradients,
-            collections,
-            values | {headline: self.task.headline_from(values[headline])},
-        )
+        if self.task.headline.is_root:
+            values[headline] = jnp.sqrt(values[headline]).mean()
+        return gradients, collections, values
 
     def training_inputs(self, state: State, batch: Batch) -> Batch:
         """Scales and augments a batch, and adds each example's random key."""
@@ -125,51 +156,75 @@ class Steps:
         keys = jax.vmap(partial(jax.random.fold_in, key))(batch["positions"])
         return {**self.augmented(keys, self._scaled(batch)), "keys": keys}
 
-    def training_pass(self, variables: Any, batch: Batch) -> tuple[Any, dict[str, Any], Values]:
+    def training_pass(
+        self, variables: Any, batch: Batch, step: Array
+    ) -> tuple[Any, dict[str, Any], Values]:
         """Calls the network in training mode, and gives what `_apply` does."""
         mutable, rngs = list(_changing(variables)), {"dropout": batch["keys"][0]}
-        with nn.intercept_methods(self._batch_norm_across_devices):
-            return self._apply(variables, batch, mutable, train=True, rngs=rngs)
+        return self._apply(variables, batch, step, mutable, train=True, rngs=rngs)
+
+    def settle(self, state: State, batch: Batch, resident: Batch, kept: Array) -> Any:
+        """Gives "batch_stats" in which each `Standardiser` has the share `kept` of its statistics,
+        and the rest from this batch.
+
+        What saturates capsules is a large offset that is common to all images, and one update can
+        move it by more than the images differ. So a running average, or even the last batch's, can
+        leave a network that trains well giving one answer on validation.
+        """
+        batch = self.training_inputs(state, with_resident(batch, resident))
+        piece = {name: x[: len(x) // self.config.accumulate_steps] for name, x in batch.items()}
+        old = state.variables["batch_stats"]
+        with products_at(self.config.precision):  # from 0, an average moves by a known share
+            variables = {**state.variables, "batch_stats": optax.tree.zeros_like(old)}
+            moved = traverse_util.flatten_dict(
+                self.training_pass(variables, piece, state.step)[1]["batch_stats"]
+            )
+        statistics, paths = (
+            traverse_util.flatten_dict(old),
+            {x.path for x in self.anatomy.standardisers},
+        )
+        for key in (key for key in statistics if key[:-1] in paths):
+            measured = moved[key] / (1 - Standardiser.momentum)
+            statistics[key] = kept * statistics[key] + (1 - kept) * measured
+        return traverse_util.unflatten_dict(statistics)
 
     def evaluate(self, state: State, batch: Batch) -> tuple[Array, Values, Values, list[Array]]:
         """Gathers each example's position, losses and statistics, and any pictures of it."""
         positions, batch = batch["positions"], self._scaled(batch)
         with products_at(self.config.precision):
-            output, _, values = self._apply(state.variables, batch, [], train=False)
-        values |= self.task.loss(output, batch, state.step, self.config)
-        statistics = self.task.statistics(output.scores, batch["labels"])
-        drawn = self.task.picture(output, batch["labels"])
-        pictures = (
-            [] if drawn is None or self.preprocessing.signal_length else [batch["images"], drawn]
-        )
+            output, _, values = self._apply(state.variables, batch, state.step, [], train=False)
+        pictures, statistics = [], {"scores": output.scores}  # which the host joins into masks
+        if not self.task.labels_are_masks:
+            statistics = self.task.statistics(output.scores, batch["labels"])
+        if self.task.labels_are_masks:
+            masks = self.task.predict(output.scores)[..., None] / (self.task.num_outputs - 1)
+            pictures = [batch["images"], masks]
+        elif output.reconstructions is not None and not self.preprocessing.signal_length:
+            pictures = [
+                batch["images"],
+                whole_picture(output.reconstructions, batch["labels"], batch["images"].ndim),
+            ]
         gather = partial(lax.all_gather, tiled=True)
         return self._across(gather, (positions, values, statistics, pictures))
 
     def _apply(
-        self, variables: Any, batch: Batch, mutable: list[str], **mode: Any
+        self, variables: Any, batch: Batch, step: Array, mutable: list[str], **mode: Any
     ) -> tuple[Any, dict[str, Any], Values]:
-        """Gives the network's output, its `mutable` collections, and any "primary_length".
+        """Gives the network's output, its `mutable` collections, and its losses.
 
-        That is each example's mean activation of the children of the first routed layer.
+        Beside those is any "primary_length", the first routed layer's children's activation.
         """
-        noted: list[bool] = []
-
-        def note(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-            routes = isinstance(context.module, RoutedLayer) and context.method_name == "__call__"
-            if routes and not noted:
-                children = as_capsules(*args, **kwargs).activations
-                noted.append(context.module.sow(NOTES, "primary", children))
-            return call(*args, **kwargs)
-
         images, hint = batch["images"], self.task.hint(batch["labels"])
-        with nn.intercept_methods(note), given_frozen_features(batch.get("features")):
-            output, changed = self.model.apply(
-                variables, images, hint, mutable=[*mutable, NOTES], **mode
-            )
-        values, notes = {}, jax.tree.leaves(changed.get(NOTES))
-        if notes and notes[0].size % len(images) == 0:
-            values["primary_length"] = notes[0].reshape(len(images), -1).mean(1)
-        output = output.replace(scores=self.task.in_own_units(output.scores))
+        variables = {**variables, **self.anatomy.given(batch.get("features"))}
+        output, changed = self.model.apply(
+            variables, images, hint, mutable=[*mutable, INTERMEDIATES, PENALTIES], **mode
+        )
+        output = output.replace(scores=self.task.from_origin(output.scores))
+        values = all_losses(self.task, output, changed.get(PENALTIES, {}), batch, step, self.config)
+        for first in self.anatomy.layers(RoutedLayer)[:1]:
+            activations = first.within(changed)[INTERMEDIATES]["children"][0].activations
+            if activations.size % len(images) == 0:
+                values["primary_length"] = activations.reshape(len(images), -1).mean(1)
         return output, {kind: changed[kind] for kind in mutable}, values
 
     def augmented(self, keys: Array, batch: Batch) -> Batch:
@@ -181,10 +236,11 @@ class Steps:
             one = partial(augment_signal, **amounts)
         else:
             del amounts["slide"]
+            amounts["spacing"] = self.preprocessing.spacing
             one = partial(augment, bounded=not self.preprocessing.keeps_floats, **amounts)
         for name in (name for name, field in self.fields.items() if field.moves):
             change = jax.vmap(one)
-            for _ in self.fields[name].shape[:-3]:
+            for _ in self.fields[name].shape[: -len(self.preprocessing.shape)]:
                 change = jax.vmap(change, (None, 1), 1)
             moved[name] = change(keys, batch[name])
         if self.task.labels_are_masks:
@@ -199,14 +255,16 @@ class Steps:
             name: scaled(batch[name]) if x.moves else batch[name] for name, x in self.fields.items()
         }
 
-    def _batch_norm_across_devices(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        """Names the device axis to every BatchNorm, so that no model has to know of devices."""
-        if self.axis_name and isinstance(context.module, nn.BatchNorm):
-            object.__setattr__(context.module, "axis_name", self.axis_name)
-        return call(*args, **kwargs)
-
     def _across(self, collective: Callable[..., Any], tree: Any) -> Any:
         return collective(tree, self.axis_name) if self.axis_name else tree
+
+
+def build_steps(config: ConfigDict, data: Dataset, task: Task) -> Steps:
+    """`config` must be resolved."""
+    to, fields = data.preprocessing, data.draw(np.arange(1)).fields
+    model = network_for(config, task, to)
+    anatomy, optimiser = dissect(model, to.shape, task.num_outputs), build_optimiser(config)
+    return Steps(config, model, anatomy, task, fields, to, optimiser, devices.axis_name())
 
 
 def with_resident(batch: Batch, resident: Batch) -> Batch:

@@ -1,8 +1,6 @@
 """Trains variants of a config, over seeds and folds."""
 
-import io
 import itertools
-from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,14 @@ from urllib.parse import quote
 import jax
 from ml_collections import ConfigDict
 
-from capsjax.errors import CapsjaxError, Diverged, setting, warn
+from capsjax.errors import CapsjaxError, Diverged, held_back, log, setting, warn
 from capsjax.runs.assemble import assemble
+from capsjax.runs.configs import load_config
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.opening import source_of
-from capsjax.tasks.base import Metric
+from capsjax.tasks.base import Task
 from capsjax.training.api import train
-from capsjax.training.overrides import load_config
-from capsjax.training.sweep_results import Result, Row, Settings
+from capsjax.training.sweep_results import Result, Row, Settings, name_of, unnamed
 from capsjax.training.trainer import prepare
 
 # These decide which images a fold holds, so variants that differ in one cannot be paired.
@@ -40,18 +38,32 @@ class Sweep:
     folder: Path
     seeds: int
     folds: int | None = None
-    metrics: tuple[Metric, ...] = field(init=False)  # the task's. The first ranks the runs.
+    task: Task = field(init=False)  # whose headline ranks the runs
 
     def run(self, variants: list[Settings], trials: list[Settings]) -> list[Row]:
-        """Gives a row for each variant, in their order."""
-        self._check(variants, trials)
+        """Gives a row for each variant, in their order. Call `check` first."""
         folds = range(self.folds) if self.folds else [None]
-        return [Row(x, [y for k in folds for y in self._results(x, trials, k)]) for x in variants]
+        rows = [
+            Row(x, [y for k in folds for y in self._results(unnamed(x), trials, k)])
+            for x in variants
+        ]
+        for row in rows if self.folds else ():
+            own = {x.fold: x for x in row.results if x.summary}.values()
+            tested = [y for x in own for y in RunFolder(x.folder).held_out()["test"]]
+            if len(set(tested)) < len(tested):
+                raise CapsjaxError(
+                    f"The folds in {self.folder} overlap, since another version of capsjax or of "
+                    "scikit-learn cut some of them. Start the sweep again in another --workdir."
+                )
+        return rows
 
-    def _check(self, variants: list[Settings], trials: list[Settings]) -> None:
+    def check(self, variants: list[Settings], trials: list[Settings]) -> None:
         """Finds mistakes in any run's config before the first run starts."""
         if RunFolder(self.folder).is_run():
             raise CapsjaxError(f"{self.folder} is a run, not a sweep. Choose another --workdir.")
+        names, variants = list(map(name_of, variants)), list(map(unnamed, variants))
+        if twice := [x for x in names if names.count(x) > 1]:
+            raise CapsjaxError(f"Two variants are called {twice[0]!r}. Give each its own name.")
         for variant, trial in itertools.product(variants, trials):
             if "seed" in variant | trial:
                 raise CapsjaxError("A sweep varies the seed itself. Pass --seeds=N.")
@@ -61,18 +73,17 @@ class Sweep:
                 _require_shared_folds(variant | trial, self.overrides)
             self._config(variant | trial)
         first = self._config(variants[0] | trials[0] | self._fold(0))
-        with redirect_stderr(io.StringIO()):  # each run gives the data's warnings itself
-            data, task = assemble(first, source_of(first))
+        with held_back():  # each run gives the data's warnings itself
+            data, self.task = assemble(first, source_of(first))
         if not len(data.validation.labels):
             raise _no_validation()
-        self.metrics = task.metrics
 
     def _results(self, variant: Settings, trials: list[Settings], fold: int | None) -> list[Result]:
         """Tunes within the fold, since its test images are among the other folds' validation."""
         firsts = [self._train(variant, trial, fold, 0) for trial in trials]
         if not (finished := [x for x in firsts if x.summary]):
             return [firsts[0]._replace(tuned={})]
-        first = max(finished, key=lambda x: Row(variant, [x]).merit(self.metrics[0]))
+        first = max(finished, key=lambda x: Row(variant, [x]).merit(self.task.headline))
         return [first, *(self._train(variant, first.tuned, fold, n) for n in range(1, self.seeds))]
 
     def _fold(self, fold: int | None) -> Settings:
@@ -96,7 +107,7 @@ class Sweep:
         if folder.has_results():  # of another length, it could not be ranked beside a new run
             steps = prepare(load_config(spec, overrides), folder)[0].num_steps
             name += "" if steps == folder.config().num_steps else f"+steps={steps}"
-        print(f"\n== {name}")
+        log.info(f"\n== {name}")
         result = Result(trial, fold, seed, self.folder / name, {})
         try:
             summary = train(spec, result.folder, overrides=overrides).summary
@@ -105,7 +116,7 @@ class Sweep:
             return result
         finally:
             jax.clear_caches()  # or every run's compiled steps stay in memory
-        if not summary or summary[f"validation_{self.metrics[0].name}"] is None:
+        if not summary or summary[f"validation_{self.task.headline.name}"] is None:
             raise _no_validation()
         return result._replace(summary=summary)
 

@@ -2,6 +2,7 @@
 
 import csv
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from capsjax.tasks.base import Figures, Metric, Table
 from capsjax.tasks.intervals import Interval, over_runs
 
 Settings = dict[str, str]  # overrides, as on the command line
+NAME = "name"  # in a variant, this key is no setting, and says what to call it
 COSTS = ("parameters", "step_seconds", "step_bytes")
 
 
@@ -34,7 +36,7 @@ class Row(NamedTuple):
 
     @property
     def name(self) -> str:
-        return _words(self.variant) or "as configured"
+        return name_of(self.variant)
 
     @property
     def tuned(self) -> str:
@@ -94,17 +96,31 @@ class Row(NamedTuple):
         return all(ours[fold] == theirs[fold] for fold in ours.keys() & theirs.keys())
 
 
+def name_of(variant: Settings) -> str:
+    return variant.get(NAME) or _words(variant) or "as configured"
+
+
+def unnamed(variant: Settings) -> Settings:
+    return {key: value for key, value in variant.items() if key != NAME}
+
+
 def pairs_against(variants: list[Settings], controls: list[Settings]) -> list[tuple[int, int]]:
     """Pairs the index of each variant with that of its control, for each of `controls`.
 
     The control is the variant's twin, which differs from it only in those settings, or failing that
-    the variant that has those settings alone.
+    the variant that has those settings alone. A control may also be given by its name.
     """
     pairs: list[tuple[int, int]] = []
+    names, variants = [x.get(NAME) for x in variants], list(map(unnamed, variants))
     for control in controls:
         earlier = len(pairs)
         for index, variant in enumerate(variants):
-            other = next((x for x in (variant | control, control) if x in variants), variant)
+            wanted = [variant | control, control]
+            if NAME in control:
+                wanted = [
+                    x for x, name in zip(variants, names, strict=True) if name == control[NAME]
+                ]
+            other = next((x for x in wanted if x in variants), variant)
             pairs += [(index, variants.index(other))] if other != variant else []
         if len(pairs) == earlier:
             raise CapsjaxError(
@@ -145,6 +161,17 @@ def figures_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
 
 def _ends(key: str, interval: Interval) -> dict[str, float | None]:
     return dict(zip((f"{key}_low", f"{key}_high"), interval or (None, None), strict=True))
+
+
+def paper_table(rows: list[Row], metrics: Sequence[Metric]) -> Table:
+    """Gives the test figures of the variants, in the order in which they were listed."""
+    titles = (x.title[0].upper() + x.title[1:] + " (%)" * x.is_share for x in metrics)
+    table = [["Variant", *titles, "Parameters"]]
+    for row in rows:
+        name = row.name + (f" ({row.diverged} diverged)" if row.diverged else "")
+        size = f"{row.mean('parameters'):,.0f}" if row.seeds else ""
+        table.append([name, *(_spread(row, "test", x) or "n/a" for x in metrics), size])
+    return table
 
 
 def readable_table(rows: list[Row], metric: Metric) -> Table:

@@ -1,61 +1,46 @@
-"""One launch of training, from a config to a summary."""
+"""One launch of training, from a config to a summary. `launch` has the phases in their order."""
 
 import dataclasses
 import time
 from collections.abc import Collection
-from contextlib import ExitStack, closing
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from capsjax.cache_folder import tidy_cache
 from capsjax.config.reading import complete, flatten
 from capsjax.config.schema import KEYS
 from capsjax.data.dataset import Dataset
-from capsjax.errors import CapsjaxError, argument, setting, warn
-from capsjax.models.anatomy import Anatomy, dissect
-from capsjax.models.build import pretrained_backbone
-from capsjax.models.pretrained.weights import with_pretrained_weights
+from capsjax.errors import CapsjaxError, argument, listing, setting, warn
+from capsjax.files import replace_text
+from capsjax.runs import old_formats
 from capsjax.runs.assemble import assemble
-from capsjax.runs.checkpoints import fit
-from capsjax.runs.folder import RunFolder
+from capsjax.runs.features import FrozenFeatures
+from capsjax.runs.folder import GROUPS, PREDICTIONS, RunFolder
+from capsjax.runs.novelty import Calibration, has_novelty
 from capsjax.runs.opening import source_of
-from capsjax.runs.record import Record, network_for
-from capsjax.tasks.base import Figures, Task
-from capsjax.training import devices, resuming
-from capsjax.training.announcing import banner, conclusion, hint_at_backbone
-from capsjax.training.best import Best, watched_metric
-from capsjax.training.collapse import CollapseWatch
-from capsjax.training.concluding import final_figures
-from capsjax.training.evaluation import Evaluator
-from capsjax.training.features import features_last, with_features
-from capsjax.training.feed import Feed
-from capsjax.training.loop import Loop, Tally
-from capsjax.training.optimiser import build_optimiser
-from capsjax.training.processes import elect_lead, from_lead, is_lead, on_lead, require_same, say
-from capsjax.training.resolve import resolve
-from capsjax.training.settling import settler
-from capsjax.training.steps import State, Steps
+from capsjax.runs.record import Record
+from capsjax.runs.seen import Trained
+from capsjax.tables import csv_text
+from capsjax.tasks.assessment import figures_with_intervals
+from capsjax.tasks.base import OF_CLASS, Figures
+from capsjax.tasks.by_group import by_group
+from capsjax.tasks.formatting import outcome_table
+from capsjax.training import devices, messages
+from capsjax.training.feed import Feed, features_last, with_features
+from capsjax.training.leaving_out import fit_to_score
+from capsjax.training.loop import Loop
+from capsjax.training.processes import elect_lead, from_lead, on_lead, require_same, say
+from capsjax.training.resolving import resolve
+from capsjax.training.starting import keep_backbone_weights, starting_point
+from capsjax.training.steps import State, Steps, build_steps
+from capsjax.training.validation import Validator, watched_metric
 
 LOCAL_KEYS = ("data.path", "model.backbone_weights")  # which may differ between machines
-
-
-def prepare(
-    config: ConfigDict, folder: RunFolder, arrays: Any = None, overridden: Collection[str] = ()
-) -> tuple[ConfigDict, Dataset, Record]:
-    """Loads the data and resolves the config, keeping what any run in `folder` has settled."""
-    stored = on_lead(lambda: folder.record().to_json() if folder.has_results() else None)
-    earlier = Record.from_json(stored) if stored else None
-    if earlier and earlier.first_format == 1:
-        resuming.keep_choices(
-            config, complete(on_lead(lambda: folder.config().to_dict())), overridden
-        )
-    data, task = assemble(
-        config, source_of(config, arrays, earlier.first_format if earlier else None), earlier
-    )
-    return resolve(config, data, task), data, Record.of(data, task, earlier)
 
 
 def launch(
@@ -65,50 +50,51 @@ def launch(
     devices.check_batch_size(config.batch_size, config.accumulate_steps)
     elect_lead(max(folder.checkpoints.steps(), default=0))
     on_lead(folder.require_run_or_empty)
-    config, data, record = prepare(config, folder, arrays, overridden)
-    task = record.task
-    watched_metric(config, task, len(data.validation.labels))  # to refuse a mistake at once
-    _check_fractions(config, data, overridden if record.first_format > 1 else ())
+    tidy_cache()
+
+    config, data, record = prepare(config, folder, arrays)
+    _check_fractions(config, data, () if on_lead(folder.has_results) else overridden)
     settings = {key: x for key, x in flatten(config.to_dict()).items() if key not in LOCAL_KEYS}
     require_same(record.fingerprint + repr(settings), "config or data")
+    data, history = fit_to_score(config, data, record, folder)
+    watched_metric(config, record.task, len(data.validation.labels))  # to refuse a mistake at once
 
-    steps = build_steps(config, data, task)
-    anatomy = dissect(steps.model, data.preprocessing.shape, task.num_outputs)
-    say(banner(config, data, task, anatomy, folder.path))
-    hint_at_backbone(data)
+    steps = build_steps(config, data, record.task)
+    say(messages.banner(config, data, record.task, steps.anatomy, folder.path))
     devices.require_device_memory(
-        5 * 4 * anatomy.parameters,  # float32 weights, gradients, Adam's moments, a copy to save
-        f"A model of {anatomy.parameters:,} parameters",
+        5 * 4 * steps.anatomy.parameters,  # float32 weights, gradients, Adam's moments, and a copy
+        f"A model of {steps.anatomy.parameters:,} parameters",
         f"Lower {setting('data.image_size')}, or narrow the network.",
     )
-    fill = partial(resolve, data=data, task=task)
-    finished = partial(resuming.finished_summary, folder, config, record, fill)
-    summary = on_lead(finished)  # before taking the lock, which would write to the folder
+
+    def finished() -> Figures | None:
+        return on_lead(lambda: _summary_if_finished(folder, config, data, record))
+
     with ExitStack() as stack:
-        if summary is None:
+        if not (summary := finished()):  # before taking the lock, which would write to the folder
             on_lead(lambda: stack.enter_context(folder.locked()))
-            summary = on_lead(finished)
-        if summary is not None:
-            remedy = (
-                "Choose"
-                if summary.get("stopped_early")
-                else "Raise its length to extend it, or choose"
-            )
-            say(
-                f"This run has already finished, at step {summary['steps']}. "
-                f"{remedy} another {argument('workdir')}."
-            )
+            summary = finished()
+        if summary:
+            say(messages.already_finished(summary))
         else:
-            try:
-                summary = _train(steps, data, anatomy, record, folder)
-            except BrokenPipeError:  # the output has closed, and the disk is not to blame
-                raise
-            except OSError as error:
-                raise CapsjaxError(
-                    f"Cannot write to {folder.path}: {error.strerror or error}. If the disk is "
-                    "full, free some space. Training again resumes from the last checkpoint."
-                ) from error
-    say(conclusion(summary, config, data, task))
+            with folder.writing():
+                summary = _train(steps, data, record, history, folder)
+    say(messages.conclusion(summary, config, data, record.task))
+
+
+def prepare(
+    config: ConfigDict, folder: RunFolder, arrays: Any = None
+) -> tuple[ConfigDict, Dataset, Record]:
+    """Loads the data and resolves the config. Any run in `folder` keeps its splits and scaling."""
+    earlier, held_out = None, None
+    if on_lead(folder.has_results):
+        fields, stored, held_out = on_lead(
+            lambda: (folder.record().to_json(), folder.config().to_dict(), folder.held_out())
+        )
+        earlier = Record.from_json(fields)
+        old_formats.inherit(config, complete(stored), earlier.first_format)
+    data, task = assemble(config, source_of(config, arrays, earlier), earlier, held_out)
+    return resolve(config, data, task), data, Record.of(data, task, earlier)
 
 
 def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[str]) -> None:
@@ -122,41 +108,60 @@ def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[s
             warn(message)
 
 
-def build_steps(config: ConfigDict, data: Dataset, task: Task) -> Steps:
-    """`config` must be resolved."""
-    to, fields = data.preprocessing, data.draw(np.arange(1)).fields
-    model = network_for(config, task, to)
-    return Steps(config, model, task, fields, to, build_optimiser(config), devices.axis_name())
+def _summary_if_finished(
+    folder: RunFolder, config: ConfigDict, data: Dataset, record: Record
+) -> Figures | None:
+    """Raises if the folder holds a different run. None means that there is training to do."""
+    folder.require_run_or_empty()
+    if not folder.has_results():
+        return None
+    earlier, other_data = folder.config(), folder.record().fingerprint != record.fingerprint
+    if not other_data:  # an older release stored fewer of its choices
+        earlier = resolve(earlier, data, record.task)
+    old, new = flatten(earlier.to_dict()), flatten(config.to_dict())
+    changes = [
+        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in sorted(new | old, key=lambda key: None in (old.get(key), new.get(key)))
+        if old.get(key) != new.get(key) and not (key in KEYS and KEYS[key].free_on_resume)
+    ]
+    if changes or other_data:
+        what = " and ".join(["other data"] * other_data + ["another config"] * bool(changes))
+        raise CapsjaxError(
+            f"{folder.path} holds a run with {what}: "
+            f"{listing(changes) or 'the images or labels have changed'}. Only length and logging "
+            f"may change on resuming. Undo the change, or choose another {argument('workdir')}."
+        )
+    keep_backbone_weights(config, earlier, record, folder)
+    summary = folder.summary()
+    done = summary and (summary["steps"] >= config.num_steps or summary.get("stopped_early"))
+    return summary if done else None
 
 
 def _train(
-    steps: Steps, data: Dataset, anatomy: Anatomy, record: Record, folder: RunFolder
+    steps: Steps, data: Dataset, record: Record, history: list[Trained], folder: RunFolder
 ) -> Figures:
-    from capsjax.training.logs import Logs  # late, since it loads TensorBoard's writer
-
-    started, config, task = time.monotonic(), steps.config, steps.task
-    state, tally, best = _starting_point(steps, folder)
-    if anatomy.backbone and anatomy.frozen_work and features_last(config):
-        data = with_features(data, anatomy.backbone, state.variables, config)
+    started, config, anatomy = time.monotonic(), steps.config, steps.anatomy
+    state, tally, best = starting_point(steps, record, folder)
+    if (
+        anatomy.backbone
+        and anatomy.frozen_work
+        and features_last(config)
+        and not record.task.labels_are_masks
+    ):
+        of_data = data.preprocessing, config.precision, record.fingerprint
+        data = with_features(data, FrozenFeatures(anatomy.backbone, state.variables, *of_data))
         steps = dataclasses.replace(steps, fields=data.train.fields)
-    feed = Feed(config, data, anatomy.work, anatomy.plain_convolutions)
+    feed, validator = (
+        Feed(config, data, anatomy.work, anatomy.slow_in_loops),
+        Validator(steps, data, best),
+    )
     state, first = devices.place(state), int(state.step)
-    train_burst, step_bytes = _compile(steps, state, feed)
-    piece = config.batch_size // config.accumulate_steps
-    evaluator = Evaluator(devices.parallel(steps.evaluate), task, piece)
-    on_lead(lambda: folder.begin(config, record, data))
-    with ExitStack() as stack:
-        loop = Loop(
-            *(config, data, task, folder, feed, train_burst, evaluator, tally),
-            started=started - tally.seconds,
-            logs=stack.enter_context(closing(Logs(folder.path, first))) if is_lead() else None,
-            settle=settler(steps, feed) if anatomy.standardises else lambda state: state,
-            collapse=CollapseWatch(config, has_strata=len(np.unique(data.strata)) > 1),
-            best=best,
-            watched=watched_metric(config, task, len(data.validation.labels)),
-        )
-        state = loop.run(state)
-    summary = final_figures(loop, state) | {
+    train_burst, step_bytes = _compile(steps, state, feed, validator)
+
+    on_lead(lambda: folder.begin(config, record, data, history))
+    loop = Loop(steps, feed, train_burst, validator, folder, tally, started - tally.seconds)
+    state = loop.run(state)
+    summary = _final_figures(validator, state, folder) | {
         "devices": jax.device_count(),
         "resumed_from_step": first,
         "train_seconds": tally.seconds,
@@ -168,36 +173,17 @@ def _train(
     return summary
 
 
-def _starting_point(steps: Steps, folder: RunFolder) -> tuple[State, Tally, Best]:
-    config, shapes, tally, best = steps.config, jax.eval_shape(steps.init), Tally(), Best()
-    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-
-    def find() -> None:
-        nonlocal state, tally, best
-        if folder.has_results():
-            tree = resuming.resume(folder, config)
-            state = fit(shapes, tree["state"], folder.path)
-            tally = Tally(**jax.tree.map(lambda x: x.item(), tree["tally"]))
-            saved = tree.get("best", {}).items()
-            best = Best(**{key: x if key == "variables" else x.item() for key, x in saved})
-            return
-        state = devices.run_once(steps.init)
-        if pretrained_backbone(config):
-            file = config.model.backbone_weights
-            state = state._replace(
-                variables=with_pretrained_weights(steps.model, state.variables, file)
-            )
-        if config.init_from:
-            state = resuming.borrow_weights(state, RunFolder(config.init_from))
-
-    on_lead(find)
-    return from_lead(state), tally, best
-
-
-def _compile(steps: Steps, state: State, feed: Feed) -> tuple[Any, int | None]:
+def _compile(
+    steps: Steps, state: State, feed: Feed, validator: Validator
+) -> tuple[Any, int | None]:
     """Gives the training step, and the bytes that it needs on each device, if XLA can tell."""
     size, step = steps.config.batch_size, devices.parallel(steps.train_burst, donate=True, shared=1)
-    memory = step.lower(state, feed.burst(0, 1), feed.resident).compile().memory_analysis()
+    lowered = step.lower(state, feed.burst(0, 1), feed.resident)
+    with ThreadPoolExecutor() as pool:  # XLA leaves a core idle for much of a compilation
+        compiling = pool.submit(lowered.compile)
+        if jax.process_count() == 1:  # several processes must compile in one order
+            validator.compile(state)
+    memory = compiling.result().memory_analysis()
     if not memory:
         return step, None
     # XLA leaves out an argument that the step never reads, as it may the resident images.
@@ -206,3 +192,59 @@ def _compile(steps: Steps, state: State, feed: Feed) -> tuple[Any, int | None]:
     remedy = f"Lower {setting('batch_size')}, or raise {setting('accumulate_steps')}."
     devices.require_device_memory(needed, f"A step of {size} images", remedy)
     return step, needed
+
+
+def _final_figures(validator: Validator, state: State, folder: RunFolder) -> Figures:
+    """Also writes each test example's result, and what `Run.novelty` needs.
+
+    Each figure of a split that is empty is None."""
+    config, data, task, validation = (
+        validator.config,
+        validator.data,
+        validator.task,
+        validator.latest,
+    )
+    steps: Figures = {"steps": int(state.step)}
+    if config.patience:
+        steps["stopped_early"] = steps["steps"] < config.num_steps
+    if config.keep_best:
+        steps["best_step"] = on_lead(lambda: validator.best.step)
+        variables = from_lead(jax.device_get(state.variables) | validator.best.variables)
+        state, validation = state._replace(variables=devices.place(variables)), {}
+    if not validation and len(data.validation.labels):
+        validation = validator.score(state, data.validation).figures
+    if has_novelty(task) and len(data.validation.labels):
+        step, signs = steps.get("best_step") or steps["steps"], validator.signs_of_novelty(state)
+        on_lead(lambda: folder.store_calibration(Calibration(step, signs)))
+
+    others: Figures = {}
+    test, count = {}, len(data.test.labels)
+    if count:
+        scored, identity = validator.score(state, data.test), data.test.identity
+        validator.warn_of_collapse(scored)
+        test = figures_with_intervals(task, scored.statistics, identity.groups)
+        table = outcome_table(task, scored.statistics, identity)
+        on_lead(lambda: replace_text(folder.path / PREDICTIONS, csv_text(table)))
+        others |= task.baselines(data.test.labels)
+        if grouped := by_group(task, scored.statistics, data.test.labels, identity.groups):
+            others |= {f"test_per_group_{name}": x for name, x in grouped["per_group"].items()}
+            others["test_groups"] = len(each := grouped["each_group"])
+            rows = [
+                [name, *("" if x is None else str(x) for x in own.values())]
+                for name, own in each.items()
+            ]
+            header = ["group", *next(iter(each.values()))]
+            on_lead(lambda: replace_text(folder.path / GROUPS, csv_text([header, *rows])))
+        for split, examples in data.other_tests.items():
+            statistics, name = validator.score(state, examples).statistics, task.headline.name
+            found = figures_with_intervals(task, statistics, examples.identity.groups)
+            others |= {f"{split}_test_{key}": found[key] for key in (name, f"{name}_interval")}
+
+    names = [metric.name for metric in task.metrics]
+    figures = {f"test_{key}": test.get(key) for x in names for key in (x, f"{x}_interval")}
+    figures |= {
+        f"test_{OF_CLASS}{x.name}": test.get(OF_CLASS + x.name) for x in task.output_metrics
+    }
+    figures |= {**others, "test_examples": count}
+    figures |= {f"{split}_left_out": number for split, number in data.left_out.items()}
+    return figures | {f"validation_{name}": validation.get(name) for name in names} | steps

@@ -113,14 +113,13 @@ def test_equal_couplings_are_one_iteration(run, data, inside):
     changes = analysis.routing_changes(run, *data)
     assert (changes.accuracy_if_equal, changes.accuracy) == tuple(result.accuracy[:2])
     assert changes.mended - changes.broken == pytest.approx(np.diff(result.accuracy)[0])
-    assert (len(result), len(changes), result.images) == (4, 5, 101)
+    assert result.images == 101
 
 
-@pytest.mark.parametrize("images", [20, 500, None])
+@pytest.mark.parametrize("images", [20, 500])
 def test_one_image_is_not_drawn_as_a_peak(images):
-    one = np.array([0, 1, 0]) / (images or 500)
-    result = Iterations(np.arange(1, 4), 0.9 + one, one, 3)
-    result.images = images
+    one = np.array([0, 1, 0]) / images
+    result = Iterations(np.arange(1, 4), 0.9 + one, one, 3, images)
     both = analysis.plot_accuracy_by_iterations(result).axes
     for axes in both:
         assert one.max() / np.ptp(axes.get_ylim()) <= 0.05

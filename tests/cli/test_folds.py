@@ -56,6 +56,7 @@ def test_copies_share_a_fold_and_the_datas_own_test_split_stays_unseen(tmp_path,
     assert "test split stays unseen" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_variants_share_folds_are_paired_with_the_first_and_resume(sweep, tmp_path):
     other, folder = tmp_path / "slow.py", tmp_path / "sweep"
     other.write_text(TINY.read_text().replace("learning_rate=1e-2", "learning_rate=1e-6"))
@@ -88,6 +89,7 @@ def test_variants_share_folds_are_paired_with_the_first_and_resume(sweep, tmp_pa
     assert len({(x["group"], x["fold"]) for x in lines}) == 30
 
 
+@pytest.mark.slow
 def test_tuning_is_done_within_each_fold_and_divergence_is_counted(sweep, tmp_path):
     succeeded(sweep("--folds=2", "--tune=learning_rate=1e30,1e-2"))
     assert len(list((tmp_path / "sweep").glob("learning_rate=*"))) == 4

@@ -24,8 +24,10 @@ assert not {"capsjax", "jax", "flax", "tensorflow"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_litert_file_runs_from_raw_images_without_jax(train, tmp_path):
-    succeeded(train("model.normalise_primary=true", "model.fast=None", "num_steps=20"))
+    keys = "model.normalise_primary=true", "model.routing=variational", "model.fast=None"
+    succeeded(train(*keys, "num_steps=20"))
     run, file, images = (
         capsjax.load(tmp_path / "run"),
         tmp_path / "m.tflite",

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 from support import assert_refused, contents, succeeded, summary, tiny_arguments
 
+from capsjax.analysis.sweeps import band
 from capsjax.training.sweep_results import pairs_against
 
 
@@ -14,6 +15,7 @@ def sweep(cli, tiny_data, tmp_path):
     return lambda *flags: cli("sweep", *tiny_arguments(tiny_data, tmp_path, *small)[1:], *flags)
 
 
+@pytest.mark.slow
 def test_tunes_on_validation_ranks_survives_divergence_and_resumes(sweep, tmp_path):
     flags = "--vary=model.cnn_widths=1,16", "--tune=learning_rate=1e30,1e-2"
     succeeded(sweep(*flags, "--seeds=1"))
@@ -48,6 +50,27 @@ def test_tunes_on_validation_ranks_survives_divergence_and_resumes(sweep, tmp_pa
     assert "{:+.2f} to {:+.2f}".format(*(100 * x for x in ends)) in table.splitlines()[-1]
 
 
+def test_named_variants_give_a_papers_table_and_curves(sweep, tmp_path):
+    name = r"[ours] #1: 50% of a_b & \input{x}"
+    variants = "--variant=name=Plain", f"--variant=name='{name}' model.cnn_widths=16"
+    flags = *variants, "--seeds=2", "--metrics=accuracy,pgd@0.0,pgd@1", "--against=name=Plain"
+    assert "Attacking" in succeeded(sweep(*flags))
+    *_, plain, ours, _, _ = (tmp_path / "results.tex").read_text().splitlines()
+    assert ours.startswith(r"{[}ours] \#1: 50\% of a\_b \& \textbackslash{}input\{x\} & ")
+    accuracies = [100 * summary(tmp_path / f"seed={n}")["test_accuracy"] for n in range(2)]
+    spread = rf"{statistics.mean(accuracies):.2f} $\pm$ {statistics.stdev(accuracies):.2f}"
+    assert plain.split(" & ")[:4] == ["Plain", spread, spread, r"0.00 $\pm$ 0.00"]
+    assert (tmp_path / "results.pdf").read_bytes().startswith(b"%PDF")
+    again = succeeded(sweep(*flags))
+    assert "Attacking" not in again and "earlier results" not in again
+
+
+def test_a_band_is_the_spread_of_the_runs_as_far_as_all_go():
+    places, mean, deviation = band([{1: 0.0, 3: 4.0, 9: 9.0}, {1: 2.0, 2: 2.0}])
+    assert (places.tolist(), mean.tolist()) == ([1, 2], [1, 2])
+    assert deviation == pytest.approx([2**0.5, 0])
+
+
 def test_each_variant_is_set_against_its_twin(sweep):
     variants = [{"rule": a, "rounds": b} for a in "xy" for b in "13"] + [{"net": "cnn"}]
     assert pairs_against(variants, [{"rounds": "1"}]) == [(1, 0), (3, 2)]
@@ -71,6 +94,10 @@ def test_runs_of_another_length_are_neither_ranked_nor_changed(sweep, tmp_path):
         ("--vary=batch_size=8,-1", "1 or more"),
         ("--vary=batch_size", "KEY=VALUE"),
         ("--vary=seed=1,2", "--seeds"),
+        ("--metrics=dice", "pgd@0.1"),
+        ("--variant=name=a --variant=name=a", "Two variants"),
+        ("--variant=name='a", "quotes"),
+        ("--vary=model.loss=margin,focal2", "--import"),
         ("--seeds=0", "1 or more"),
         ("--variant=batch_size=8 --tune=batch_size=4,8", "both varied and tuned"),
         ("--config.data.validation_fraction=0", "validation"),

@@ -15,6 +15,7 @@ from support import ROOT, assert_refused, assessed, digits, finish, start, succe
 import capsjax
 from capsjax.cli import main
 from capsjax.tasks.classification import Classification
+from capsjax.tasks.formatting import assessment_tables
 
 IMAGES, LABELS = (x[-37:] for x in digits((0, 1, 2), 401))  # none of which the run trained on
 
@@ -131,7 +132,7 @@ def test_a_binary_task_has_one_auc():
     )
     figures = assessed(task, scores, np.array([0, 0, 1, 1]))
     assert {figures["auc"], *(x["auc"] for x in figures["classes"].values())} == {1}
-    assert str(task.assessment_tables(figures)).count("AUC") == 1
+    assert str(assessment_tables(task, figures)).count("AUC") == 1
 
 
 def test_a_name_that_the_output_cannot_encode_is_escaped(tiny_run, tmp_path, monkeypatch):
@@ -212,3 +213,14 @@ def test_an_export_runs_without_capsjax_at_any_batch_size(cli, run, tiny_run, tm
     one, many = json.loads(out)
     np.testing.assert_allclose(many, run.scores(IMAGES), atol=1e-5)
     np.testing.assert_allclose(one, many[:1], atol=1e-5)
+
+
+def test_a_run_that_keeps_transformed_kernels_follows_its_batch_and_its_weights(train, tmp_path):
+    wide = "model.conv_channels=64", "model.primary_types=8", "model.primary_stride=1"
+    succeeded(train("model.fast=None", "num_steps=1", *wide))
+    run, images = capsjax.load(tmp_path / "run"), digits((0, 1, 2), 16)[0]
+    plain = jax.jit(run.model.clone(fast=False).apply)
+    for count, factor in ((16, 1), (8, 1), (8, 2)):
+        run.variables["params"]["primary"]["kernel"] *= factor
+        expected = plain(run.variables, run.preprocess(images)).scores[:count]
+        np.testing.assert_allclose(run.scores(images[:count]), expected, rtol=1e-3)

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from support import load_path
+from support import load_path, read_path
 
 import capsjax
-from capsjax.data.sources.unlabelled import read_path
 
 IMAGES = np.random.default_rng(0).integers(256, size=(60, 20, 22), dtype=np.uint8)
 LABELS = np.arange(60) % 3

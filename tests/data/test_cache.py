@@ -21,7 +21,7 @@ def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "LARGEST_IN_MEMORY", 1000)
     monkeypatch.setattr(examples, "PIECE_BYTES", 3000)
-    return lambda: {x: x.stat().st_mtime_ns for x in (tmp_path / "cache").rglob("*.npy*")}
+    return lambda: {x: x.stat().st_ino for x in (tmp_path / "cache").rglob("*.npy*")}
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_the_cache_gives_what_memory_does_and_is_reused(kind, folder, request, m
     assert not cached.dataset.train.images.flags.owndata and entries()
     np.testing.assert_array_equal(cached.train.images, expected.train.images)
     before = entries()
-    monkeypatch.setattr(preprocess, "_prepare_one", None)
+    monkeypatch.setattr(preprocess, "prepare_one", None)
     assert load_path(path).fingerprint() == expected.fingerprint()
     assert entries() == before
 

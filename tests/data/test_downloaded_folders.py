@@ -6,11 +6,11 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
+from support import read_path
 
 import capsjax
 from capsjax.data.preprocess import Preprocessing
 from capsjax.data.sources import archives, open_source
-from capsjax.data.sources.unlabelled import read_path
 
 PETS = ["cat", "cat", "dog", "dog"]
 TRAIN, BOTH = {"train": PETS}, {"train": PETS, "test": PETS}
@@ -59,7 +59,6 @@ def zipped(folder):
         ("* old/pets/train/* old/pets/test/*", TRAIN, "old"),
         ("*/images */masks", TRAIN, "masks"),
         ("images/* masks/*", TRAIN, "masks"),
-        ("colour/* grey/*", {"train": ["colour"] * 4 + ["grey"] * 4}, "each holds cat, dog"),
         ("* train", {"train": [*PETS, "train", "train"]}, ""),
         ("* test_tube", {"train": [*PETS, "test_tube", "test_tube"]}, ""),
         ("mask no_mask", {"train": ["mask"] * 2 + ["no_mask"] * 2}, ""),
@@ -117,13 +116,13 @@ def test_links_are_followed_and_shortcuts_named(tmp_path, capsys):
     assert labels_in(tmp_path) == TRAIN and "bird.lnk" in capsys.readouterr().err
 
 
-def test_pages_and_frames_get_one_warning(tmp_path, capsys):
+def test_animations_get_one_warning(tmp_path, capsys):
     first, second = (Image.new("L", (20, 20), shade) for shade in (0, 99))
-    for name in ("cat/x.tif", "cat/x.gif", "dog/x.png"):
+    for name in ("cat/x.gif", "dog/x.png"):
         first.save(fill(tmp_path, "*") / name, save_all=True, append_images=[second])
     labels_in(tmp_path)
     (line,) = capsys.readouterr().err.splitlines()
-    assert all(word in line for word in ("pages", "x.tif", "x.gif", "x.png"))
+    assert all(word in line for word in ("frames", "x.gif", "x.png"))
 
 
 def test_an_archive_is_unpacked_once_until_it_changes(tmp_path):

@@ -51,7 +51,7 @@ def test_litter_changes_nothing(tmp_path, capsys):
             (folder / name).write_bytes(b"litter")
     of_clean = capsys.readouterr().err
     assert load(root).fingerprint() == clean.fingerprint()
-    assert capsys.readouterr().err == of_clean  # which says only that these images are copies
+    assert capsys.readouterr().err == of_clean
 
 
 @pytest.mark.parametrize(

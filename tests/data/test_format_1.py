@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 from PIL import Image
+from support import read_path
 
-import capsjax
 from capsjax.data.preprocess import Preprocessing, prepare
-from capsjax.data.sources.unlabelled import read_path
-from capsjax.runs.opening import source_of
+from capsjax.data.source import Expected
+from capsjax.runs.old_formats import read_as_then
 
 TO = Preprocessing(4, 4, 1)
 
 
 def parts_of(path):
-    return source_of(capsjax.default_config(), path, first_format=1).parts
+    return read_as_then(1, None, path, Expected()).parts
 
 
 def save(root, names):
@@ -76,3 +76,11 @@ def test_pale_ink_goes_over_white(tmp_path):
 def test_what_that_release_refused_is_read_as_today(tmp_path):
     save(tmp_path, ["train/a/0.png", "train/b/0.png", "test/0.png"])
     assert list(parts_of(tmp_path)) == ["train"]
+
+
+@pytest.mark.parametrize("template", ["{label}{pixels}", "{pixels}{label}"])
+def test_format_2_keeps_the_end_that_it_chose_for_the_label(tmp_path, template):
+    rows = [template.format(label=f",{n % 2}", pixels=f",{100 + n}" * 16)[1:] for n in range(4)]
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    source = read_as_then(2, None, tmp_path / "table.csv", Expected())
+    assert source.parts["train"].labels.tolist() == ["0", "1", "0", "1"]

@@ -133,21 +133,38 @@ def test_a_damaged_cifar10_is_named(tmp_path):
             open_source(None, file)
 
 
-def test_a_changed_download_is_refused(server, mirror):
+def test_a_changed_download_is_refused_and_not_kept(server, mirror, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "RETRIES", 0)
     next(mirror[0].iterdir()).write_bytes(b"a login page")
     with pytest.raises(capsjax.CapsjaxError, match="checksum"):
         open_source("mnist", None)
+    assert list((tmp_path / "cache" / "downloads" / "mnist").iterdir()) == []
+
+
+def test_a_dropped_download_is_tried_again(server, monkeypatch):
+    serve, requests = SimpleHTTPRequestHandler.do_GET, []
+
+    def drop_the_first(handler):
+        requests.append(handler.path)
+        if len(requests) > 1:
+            serve(handler)
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", drop_the_first)
+    assert len(open_source("mnist", None).parts["train"]) == 30 and requests[0] == requests[1]
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
 def test_no_network_names_the_ways_out(mirror, monkeypatch, listening):
-    monkeypatch.setattr(download, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(download, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(download, "RETRIES", 0)
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listening:
             dead.listen()
         mirror[1](dead.getsockname()[1])
-        with pytest.raises(capsjax.CapsjaxError, match=r"data\.path.*quickstart"):
+        with pytest.raises(
+            capsjax.CapsjaxError, match=r"by hand.*downloads/mnist/.*data\.path.*quickstart"
+        ):
             open_source("mnist", None)
 
 

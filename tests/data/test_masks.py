@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from support import load_data
+from support import load_data, save
 
 import capsjax
 from capsjax import CapsjaxError
 from capsjax.data.augment import augment, augment_mask
-from capsjax.data.mask_classes import classes_in, indices_of
-from capsjax.data.mask_files import IGNORED, mask_image
+from capsjax.data.mask_classes import Classes, classes_in, indices_of
+from capsjax.data.mask_files import IGNORED, MaskFile, mask_image
 
 COUNT = 8
 COLOURS = np.array([(0, 0, 0), (0, 200, 0), (250, 0, 0)], np.uint8)
@@ -29,10 +29,10 @@ def with_palette(mask, colours):
     return image
 
 
-def write_set(root, save=Image.fromarray, classes=2, image="images/{}.png", mask="masks/{}.png"):
+def write_set(root, draw=Image.fromarray, classes=2, image="images/{}.png", mask="masks/{}.png"):
     for index in range(COUNT):
         own = drawn(index, classes)
-        for pattern, picture in ((image, Image.fromarray(80 * own + 20)), (mask, save(own))):
+        for pattern, picture in ((image, Image.fromarray(80 * own + 20)), (mask, draw(own))):
             file = root / pattern.format(index)
             file.parent.mkdir(parents=True, exist_ok=True)
             picture.save(file)
@@ -59,6 +59,7 @@ SAVERS = {
     "white first in a palette": (2, lambda x: with_palette(1 - x, [(255,) * 3, (0,) * 3])),
     "16 bits": (3, lambda x: Image.fromarray(1000 * x.astype(np.uint16))),
     "palette": (3, lambda x: with_palette(x, COLOURS[[0, 2, 1]])),
+    "red first in a palette": (2, lambda x: with_palette(1 - x, COLOURS[[2, 0]])),
     "colours": (3, lambda x: Image.fromarray(COLOURS[x])),
     "a palette for each file": (
         3,
@@ -69,13 +70,12 @@ SAVERS = {
 
 @pytest.mark.parametrize("kind", SAVERS)
 def test_every_way_of_saving_gives_the_same_masks_and_is_written_back(kind, tmp_path):
-    classes, save = SAVERS[kind]
-    data = loaded(write_set(tmp_path, save, classes))
+    classes, draw = SAVERS[kind]
+    data = loaded(write_set(tmp_path, draw, classes))
     assert_as_drawn(data, classes)
-    data.task.drawn(drawn(3, classes)).save(tmp_path / "again.png")
-    again = indices_of(
-        [tmp_path / "again.png"], (24, 32), data.class_names, None, data.task.by_colour
-    )
+    mask_image(drawn(3, classes), data.class_names).save(tmp_path / "again.png")
+    classes_of_run = Classes(data.class_names, by_colour=data.task.by_colour)
+    again = indices_of([MaskFile(tmp_path / "again.png")], (24, 32), classes_of_run)
     np.testing.assert_array_equal(again[0], drawn(3, classes))
 
 
@@ -94,10 +94,96 @@ def test_written_masks_hold_the_values_of_training():
         ("train/{}.png", "train_masks/{}_mask.png"),
         ("patient/scan{}.png", "patient/scan{}_mask.png"),
         ("case{}/images/slice.png", "case{}/masks/slice.png"),
+        ("imagesTr/scan_{}_0000.png", "labelsTr/scan_{}.png"),
+        ("VOC/JPEGImages/{}.png", "VOC/SegmentationClass/{}.png"),
+        ("training/images/{}_training.tif", "training/1st_manual/{}_manual1.gif"),
     ],
 )
 def test_layouts(image, mask, tmp_path):
     assert_as_drawn(loaded(write_set(tmp_path, image=image, mask=mask)))
+
+
+def test_drives_other_folders_are_the_field_of_view_and_a_second_opinion(tmp_path):
+    write_set(tmp_path, image="images/{}_test.tif", mask="1st_manual/{}_manual1.gif")
+    view = np.full((24, 32), 255, np.uint8)
+    view[:2] = 0
+    for index in range(COUNT):
+        save(view, tmp_path / f"mask/{index}_test_mask.gif")
+        save(drawn(7 - index), tmp_path / f"2nd_manual/{index}_manual2.gif")
+    for folder, order in ((None, range(COUNT)), ("2nd_manual", range(COUNT)[::-1])):
+        labels = loaded(tmp_path, **{"data.mask_folder": folder}).train.labels
+        np.testing.assert_array_equal(labels, [np.where(view, drawn(x), IGNORED) for x in order])
+
+
+def test_vocs_lists_give_the_splits_and_its_other_images_are_skipped(tmp_path):
+    write_set(tmp_path, image="JPEGImages/{}.jpg", mask="SegmentationClass/{}.png")
+    write_set(tmp_path, image="JPEGImages/x{}.jpg", mask="SegmentationObject/{}.png")
+    (tmp_path / "ImageSets/Segmentation").mkdir(parents=True)
+    (tmp_path / "ImageSets/Segmentation/val.txt").write_text("6\n7\n")
+    data = loaded(tmp_path)
+    np.testing.assert_array_equal(data.validation.labels, [drawn(6), drawn(7)])
+    assert len(data.train.labels) == 6
+
+
+def test_nnunets_channels_are_joined(tmp_path):
+    write_set(tmp_path, image="imagesTr/s{}_0000.png", mask="labelsTr/s{}.png")
+    for index in range(COUNT):
+        save(200 - drawn(index), tmp_path / f"imagesTr/s{index}_0001.png")
+    assert_as_drawn(data := loaded(tmp_path))
+    np.testing.assert_array_equal(data.train.images[..., 1], 200 - data.train.labels)
+
+
+@pytest.mark.parametrize(
+    ("values", "background", "is_clear"),
+    [
+        (np.uint8([2, 1, 3]), "2", True),
+        (np.uint8([(68, 1, 84), (253, 231, 37), (253, 231, 37)]), "#440154", True),
+        (np.uint8([255, 0, 0]), "255", False),
+    ],
+)
+def test_another_background_is_found_or_asked_for(values, background, is_clear, tmp_path):
+    write_set(tmp_path, lambda x: Image.fromarray(values[x]), 3)
+    if not is_clear:
+        with pytest.raises(CapsjaxError, match=r"data.background"):
+            loaded(tmp_path)
+    data = loaded(tmp_path, **{"data.background": None if is_clear else background})
+    assert data.task.background == background
+    objects = data.task.foreground[data.train.labels]
+    np.testing.assert_array_equal(objects, [drawn(x, 3) > 0 for x in range(COUNT)])
+    assert loaded(tmp_path, **{"data.background": "none"}).task.foreground.all()
+
+
+@pytest.mark.parametrize("ink", [(255, 255, 255), (200, 0, 0)])
+def test_smoothed_edges_are_no_classes(ink):
+    rows, columns = np.indices((48, 48))
+    discs = [np.hypot(rows - 20 - x, columns - 23) < 14 for x in range(4)]
+    shares = np.reshape(discs, (4, 24, 2, 24, 2)).mean((2, 4))
+    masks = np.uint8(np.rint(shares[..., None] * ink))
+    classes = classes_in(masks)
+    assert len(classes.class_names) == 2 and len(classes_in(masks, smoothed=False)[0]) == 5
+    assert (indices_of(masks, (24, 24), classes) == (shares > 0.5))[shares != 0.5].all()
+    masks[:, :2, :4] = 0, 0, 90  # a third class
+    masks[:, 1:3, 4:9] = 0, 0, 90
+    with pytest.raises(CapsjaxError, match=r"nearest neighbour.*data.smoothed"):
+        classes_in(masks)
+
+
+@pytest.mark.parametrize(
+    ("orientation", "turns", "stored", "key"),
+    [(6, -1, True, None), (6, -1, False, None), (3, 2, True, "stored"), (3, 2, False, "upright")],
+)
+def test_a_mask_follows_its_images_exif_rotation(orientation, turns, stored, key, tmp_path):
+    exif = Image.Exif()
+    exif[274] = orientation
+    for index in range(COUNT):
+        save(80 * drawn(index) + 20, tmp_path / f"images/{index}.png", exif=exif)
+        save(np.rot90(drawn(index), 0 if stored else turns), tmp_path / f"masks/{index}.png")
+    if key:
+        with pytest.raises(CapsjaxError, match=r"EXIF.*data.mask_orientation"):
+            loaded(tmp_path)
+    data = loaded(tmp_path, **{"data.mask_orientation": key})
+    np.testing.assert_array_equal(data.train.labels[3], np.rot90(drawn(3), turns))
+    np.testing.assert_array_equal(data.train.images[..., 0], 80 * data.train.labels + 20)
 
 
 def test_the_data_alone_can_say_that_it_has_masks(tmp_path):
@@ -139,19 +225,18 @@ def test_a_missing_mask_is_not_replaced_by_a_namesake(tmp_path):
         loaded(tmp_path)
 
 
-def test_an_ignored_value_is_no_class(capsys):
-    masks = np.array([[[0, 1, 255], [2, 255, 0]]])
-    assert classes_in(masks, None)[0] == ("0", "1", "2", "255")
-    assert "ignore_label" in capsys.readouterr().err
-    names = classes_in(masks, "255")[0]
-    assert names == ("0", "1", "2")
-    assert indices_of(masks, (2, 3), ("0", "2", "255"), "1", False).tolist() == [
+def test_a_void_value_is_no_class_unless_the_config_says_so():
+    masks = np.array([[[0, 1, 255], [2, 255, 0], [0, 0, 0]]])
+    assert classes_in(masks)[:2] == (("0", "1", "2"), "255")
+    assert classes_in(masks, "none")[:2] == (("0", "1", "2", "255"), None)
+    assert classes_in(np.where(masks == 2, 100, masks * (masks > 1)), smoothed=False)[1] is None
+    assert indices_of(masks[:, :2], (2, 3), Classes(("0", "2", "255"), "1")).tolist() == [
         [[0, IGNORED, 2], [1, 2, 0]]
     ]
     with pytest.raises(CapsjaxError, match=r"value -1.*ignore_label"):
-        classes_in(masks - 1, None)
+        classes_in(masks - 1)
     with pytest.raises(CapsjaxError, match="has the value 255, and the run's classes are 0, 1, 2"):
-        indices_of(masks, (2, 3), names, None, False)
+        indices_of(masks, (3, 3), Classes(("0", "1", "2")))
 
 
 def test_a_mask_is_resized_with_its_image_and_gains_no_class(tmp_path):

@@ -6,7 +6,7 @@ from support import load_path
 
 from capsjax import memory
 from capsjax.data.preprocess import Preprocessing, prepare
-from capsjax.data.sources.unlabelled import pictures_in
+from capsjax.data.sources.in_memory import expected_by, pictures_in
 from capsjax.data.splitting import with_copies
 from capsjax.errors import CapsjaxError
 
@@ -29,7 +29,7 @@ def test_an_image_has_the_same_pixels_alone_and_beside_a_brighter_one(dtype):
     dark, to = IMAGES[:1].astype(dtype), Preprocessing(20, 20, 1, (0, 4080))
     for images in (dark, np.concatenate([dark, dark * 16]), list(dark)):
         np.testing.assert_array_equal(
-            prepare(pictures_in(images, to), to)[0], np.rint(dark[0] / 16)
+            prepare(pictures_in(images, expected_by(to)), to)[0], np.rint(dark[0] / 16)
         )
 
 
@@ -84,12 +84,6 @@ def test_copies_stay_on_one_side_of_every_cut(load, capsys):
 def test_copies_join_the_groups_that_they_are_in():
     groups = with_copies(np.array(["a", "a", "b", "b", "c"]), np.array([1, 2, 2, 3, 4]))
     assert len(set(groups[:4])) == 1 and groups[4] != groups[0]
-
-
-def test_copies_in_a_given_test_split_are_counted(load, capsys):
-    data = load(IMAGES, np.concatenate([IMAGES[:40], 255 - IMAGES[40:]]))
-    copies = sum(row < 40 and row not in data.held_out["validation"] for row in range(60))
-    assert f"{copies} of the 60 test images are copies of training" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

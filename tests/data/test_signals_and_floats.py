@@ -4,14 +4,14 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from support import load_data, normal
+from support import load_data, normal, read_path
 
 import capsjax
 from capsjax import CapsjaxError
 from capsjax.data import cache
 from capsjax.data.augment import augment_signal
 from capsjax.data.preprocess import Preprocessing, prepare
-from capsjax.data.sources.unlabelled import pictures_in
+from capsjax.data.sources.in_memory import expected_by, pictures_in
 
 SERIES, LABELS = np.round(50 * normal(0, 12, 9).astype(float), 3), np.arange(12) % 3
 UNCUT = {"data.test_fraction": 0.0, "data.validation_fraction": 0.0}
@@ -45,7 +45,7 @@ def test_each_kind_of_table_gives_the_same_signals(name, tmp_path):
     (tmp_path / "bare.csv").write_text(lines(SERIES))
     for file, to in ((name, data.preprocessing), ("bare.csv", data.preprocessing)):
         np.testing.assert_array_equal(
-            prepare(pictures_in(tmp_path / file, to), to), data.train.images
+            prepare(read_path(tmp_path / file, to)[1], to), data.train.images
         )
 
 
@@ -85,8 +85,8 @@ def test_the_config_tells_signals_from_grey_images(tmp_path):
 @pytest.mark.parametrize(
     ("config", "shape", "message"),
     [
-        ("custom", (12, 8, 8, 8, 1), "Volumes are not supported"),
-        ("custom", (12, 8, 8, 8), "Volumes are not supported.*data.channels = 8"),
+        ("custom", (12, 8, 8, 8, 1), "volumes.py"),
+        ("custom", (12, 8, 8, 8), "volumes.py.*data.channels = 8"),
         ("photos", (12, 9, 9, 3), "pretrained backbone needs"),
         ("custom", (12, 30, 1), "signals.py"),
         ("signals", (12, 2, 30), "channels-first"),
@@ -103,7 +103,7 @@ def test_files_of_volumes_are_refused_by_name(tmp_path):
     (tmp_path / "images").mkdir()
     (tmp_path / "images" / "head.nii.gz").write_bytes(b"x")
     for path in (tmp_path, tmp_path / "images" / "head.nii.gz"):
-        with pytest.raises(CapsjaxError, match=r"head\.nii\.gz\. Volumes are not supported"):
+        with pytest.raises(CapsjaxError, match=r"head\.nii\.gz\. .*volumes\.py"):
             loaded("segmentation", path)
 
 
@@ -126,7 +126,7 @@ def test_new_inputs_must_be_of_the_runs_kind():
         (normal(0, 2, 9, 9), Preprocessing(9, 9, 1), r"floats from .* Scale them to \[0, 1\]"),
     ):
         with pytest.raises(CapsjaxError, match=message):
-            prepare(pictures_in(given, to), to)
+            prepare(pictures_in(given, expected_by(to)), to)
 
 
 def test_a_signal_moves_in_time_with_all_its_channels_and_is_not_clipped():

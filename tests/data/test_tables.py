@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 from PIL import Image
-from support import load_path
+from support import load_path, read_path
 
 import capsjax
 from capsjax.data.preprocess import prepare
-from capsjax.data.sources.unlabelled import read_path
 from capsjax.runs.opening import source_of
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 20, 20), dtype=np.uint8)
@@ -74,7 +73,6 @@ def test_no_group_crosses_splits(load):
         (CLEAN.replace("0.png,café", "0.png,"), "Line 2 .* no label"),
         (CLEAN.replace("0.png,café", "0.png,NaN"), "Line 2 .* no label"),
         ("path,label\n", "no rows"),
-        (f"path,label,split,group\n{ROWS[0]},train,p\n{ROWS[1]},test,p", "share the groups p"),
     ],
 )
 def test_a_faulty_list_is_refused(load, text, phrase):
@@ -89,7 +87,8 @@ def test_rows_of_pixels_match_the_same_arrays(load, tmp_path, header):
     names = ",".join(["label", *(f"pixel{i}" for i in range(400))])
     np.savez(tmp_path / "same.npz", x_train=IMAGES, y_train=labels)
     expected = load_path(tmp_path / "same.npz").fingerprint()
-    assert load("\n".join([names] * header + lines)).fingerprint() == expected
+    text = "\n".join([names] * header + lines)
+    assert load(text, label_column=None if header else "first").fingerprint() == expected
 
 
 def test_pixel_columns_go_by_their_numbers_and_labels_may_have_exponents(load, tmp_path):
@@ -168,8 +167,6 @@ def test_splits_and_groups_go_by_their_usual_names(load, capsys):
     np.testing.assert_array_equal(expected.test.images[..., 0], IMAGES[32:])
     data = load("\n".join(["path,label,subset,Patient ID", *rows]))
     assert (data.fingerprint(), capsys.readouterr().err) == (expected.fingerprint(), "")
-    load("\n".join(["path,label,subset,patient_id", *rows]).replace("p9", "p0"))
-    assert "Not using the column patient_id" in capsys.readouterr().err
 
 
 def test_test_rows_without_labels_are_named(load, capsys):
@@ -196,23 +193,24 @@ def test_the_config_names_columns(load, tmp_path):
 
 @pytest.mark.parametrize("header", ["", ",".join(map(str, range(401)))], ids=["none", "pandas"])
 @pytest.mark.parametrize("template", ["{label},{pixels}", "{pixels},{label}"])
-def test_a_nameless_label_is_found_at_either_end(load, capsys, header, template):
-    labels = np.arange(40) % 2
+def test_a_nameless_label_is_at_the_end_that_the_file_or_the_config_settles(load, header, template):
+    labels, end = np.arange(40) % 2, "last" if template.endswith("{label}") else "first"
     text = "\n".join([header, *pixel_rows(IMAGES, labels, template)])
-    data, end = load(text), "last" if template.endswith("{label}") else "first"
-    assert ("the last is taken" in capsys.readouterr().err) == (end == "last")
-    rows = data.held_out["test"]
-    np.testing.assert_array_equal(data.test.images[..., 0], IMAGES[rows])
-    np.testing.assert_array_equal(data.test.labels, labels[rows])
-    assert load(text, label_column=end).fingerprint() == data.fingerprint()
-    assert capsys.readouterr().err == ""
+    with pytest.raises(capsjax.CapsjaxError, match=r"Either end .*data.label_column"):
+        load(text)
+    framed = np.pad(IMAGES[:, 1:-1], ((0, 0), (1, 1), (0, 0)))  # a black corner is no label
+    plain = "\n".join([header, *pixel_rows(framed, labels, template)])
+    for images, data in ((IMAGES, load(text, label_column=end)), (framed, load(plain))):
+        rows = data.held_out["test"]
+        np.testing.assert_array_equal(data.test.images[..., 0], images[rows])
+        np.testing.assert_array_equal(data.test.labels, labels[rows])
 
 
 @pytest.mark.parametrize("cell", ["", "about 9"])
 def test_a_faulty_first_pixel_is_not_taken_for_a_label(load, cell):
     text = "\n".join(pixel_rows(IMAGES, np.arange(40) % 2, "{pixels},{label}"))
     with pytest.raises(capsjax.CapsjaxError, match=f"Line 1 .* '{cell}' for a pixel"):
-        load(cell + text[text.index(",") :])
+        load(cell + text[text.index(",") :], label_column="last")
 
 
 def test_pixels_in_one_cell_keep_their_splits(load, capsys):

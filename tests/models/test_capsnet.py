@@ -63,17 +63,22 @@ def narrow():
     return model, jax.jit(model.init)(KEY, images), images
 
 
-def test_the_plain_path_has_forward_mode_derivatives(narrow):
-    model, variables, images = narrow
+def test_a_default_model_has_the_plain_paths_tangents_and_hessian():
+    model = capsjax.CapsNet(3, conv_channels=4, primary_types=2, primary_kernel=3, decoder=False)
+    images, directions = np.abs(normal(0, 9, 16, 16, 1)), normal(1, 9, 16, 16, 1, 2)
+    shapes = jax.eval_shape(model.init, KEY, images)
+    variables = jax.tree.map(lambda x: normal(x.size, *x.shape) / 5, shapes)
 
-    def total(x):
-        return model.clone(fast=False).apply(variables, x).scores.sum()
+    def derivatives(fast):
+        def total(amounts):
+            moved = images + directions @ amounts
+            return model.clone(fast=fast).apply(variables, moved).scores.sum()
 
-    direction = normal(1, 1, 28, 26, 1)
-    slope = jax.jit(lambda x: jax.jvp(total, (x,), (direction,))[1])(images[:1])
-    assert slope == pytest.approx(
-        np.vdot(jax.jit(jax.grad(total))(images[:1]), direction), rel=1e-3
-    )
+        origin = jnp.zeros(2)
+        return jax.jvp(total, (origin,), (origin + 1,))[1], jax.hessian(total)(origin)
+
+    default, plain = (jax.jit(derivatives, static_argnums=0)(x) for x in (None, False))
+    assert relative_error(default, plain) < 1e-4
 
 
 def test_no_batch_size_is_built_in(narrow):

@@ -8,6 +8,7 @@ from support import digits, normal, relative_error
 import capsjax
 from capsjax.layers import Decoder, DenseCapsules, PrimaryCapsules
 from capsjax.models import deep
+from capsjax.ops.pooling import max_pool
 
 KEY = jax.random.key(0)
 
@@ -55,6 +56,7 @@ class OwnBackbone(nn.Module):
 
 
 @pytest.mark.parametrize("model", [Stack(), OwnBackbone()], ids=["four layers", "own backbone"])
+@pytest.mark.slow
 def test_learns_from_the_default_initialisation_in_a_users_loop(model):
     images, labels = digits((0, 1, 2, 3), 1200)
     images, adam = images.reshape(-1, 28, 28, 1) / np.float32(255), optax.adam(3e-3)
@@ -74,8 +76,13 @@ def test_learns_from_the_default_initialisation_in_a_users_loop(model):
 
 def test_pooled_blocks_match_flax_and_spare_a_side_of_one():
     x = normal(0, 2, 5, 6, 3)
-    np.testing.assert_array_equal(deep._max_pooled(x), nn.max_pool(x, (2, 2), (2, 2)))
-    assert deep._max_pooled(x[:, :, :1]).shape == (2, 2, 1, 3)
+    np.testing.assert_array_equal(max_pool(x), nn.max_pool(x, (2, 2), (2, 2)))
+    ours, flax = (
+        jax.grad(lambda x, pool=pool: (pool(x) ** 2).sum())(x)
+        for pool in (max_pool, lambda x: nn.max_pool(x, (2, 2), (2, 2)))
+    )
+    np.testing.assert_array_equal(ours, flax)
+    assert max_pool(x[:, :, :1]).shape == (2, 2, 1, 3)
     model = deep.DeepLinear(block_strides=(1, 1, 1), padding="SAME", pooled_blocks=(1, 3))
     shapes = jax.eval_shape(model.init, jax.random.key(0), normal(0, 1, 8, 12, 1))
     assert shapes["params"]["classes"]["kernel"].shape == (2 * 3 * 128, 10)

@@ -8,10 +8,11 @@ from support import normal, relative_error
 
 import capsjax
 from capsjax.layers import ConvCapsules, LocalCapsules, UpCapsules
+from capsjax.layers.rules.dynamic import Dynamic
 from capsjax.layers.rules.self_routing import GATE_GAIN
 from capsjax.models.anatomy import dissect
-from capsjax.models.build import build_model
-from capsjax.ops.kernels.convolution import convolve_plain
+from capsjax.models.options import build_model
+from capsjax.ops.kernels.convolution import convolve
 
 TYPES, DIM = 3, 5
 
@@ -54,15 +55,23 @@ def routed(layer, params, votes, poses, activations):
     if layer.routing == "self":
         gates = np.einsum("ik,ijk->ij", poses, own["gate_weights"]) + own["gate_bias"]
         return loops.self_routing(votes, reach, activations, GATE_GAIN * gates)
-    passes = 3 if layer.routing == "dynamic" else 1
-    return loops.dynamic(votes, reach, passes, params.get("bias", 0.0), layer.leaky)
+    passes = 1 if layer.routing == "uniform" else 3
+    return loops.dynamic(
+        votes, reach, passes, params.get("bias", 0.0), getattr(layer.routing, "leaky", False)
+    )
 
 
 @pytest.mark.parametrize(
     ("cls", "children", "kernel", "stride", "options"),
     [
-        (LocalCapsules, 2, (3, 3), (2, 2), {"use_bias": True}),
-        (LocalCapsules, 5, (3, 1), (1, 2), {"leaky": True}),  # too many for the fast routing
+        (LocalCapsules, 2, (3, 3), (2, 2), {"routing": Dynamic(use_bias=True)}),
+        (
+            LocalCapsules,
+            5,
+            (3, 1),
+            (1, 2),
+            {"routing": Dynamic(leaky=True)},
+        ),  # too many for the fast routing
         (LocalCapsules, 3, (2, 3), (2, 1), {"routing": "self"}),
         (LocalCapsules, 3, (3, 3), (1, 1), {"routing": "inverted_attention"}),
         (LocalCapsules, 3, (3, 3), (2, 2), {"routing": "attention", "fast": False}),
@@ -118,7 +127,7 @@ def test_windows_that_are_not_square_match_their_transposes():
 
 def test_a_signal_is_convolved_along_time():
     signals, kernel = normal(0, 2, 11, 1, 3), normal(1, 4, 1, 3, 2)
-    found = convolve_plain(signals, kernel, stride=(2, 1), padding="SAME")
+    found = convolve(signals, kernel, stride=(2, 1), padding="SAME", fast=False)
     assert (
         relative_error(found[1], votes_down(signals[1, :, :, None], kernel, (2, 1))[:, :, 0]) < 1e-5
     )

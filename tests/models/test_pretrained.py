@@ -1,12 +1,12 @@
 import http.server
 import json
 import os
+import re
 import shutil
 import sys
 import threading
 from pathlib import Path
 
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -16,8 +16,7 @@ from support import assert_refused, normal, relative_error, saved_state, succeed
 import capsjax
 from capsjax import analysis
 from capsjax.models.anatomy import dissect
-from capsjax.models.backbones import BACKBONES
-from capsjax.models.build import build_model
+from capsjax.models.options import build_model
 from capsjax.models.pretrained.base import pooled
 from capsjax.models.pretrained.dinov2 import _bicubic
 from capsjax.models.pretrained.resnet import ResNet18
@@ -27,6 +26,7 @@ PUBLISHED = Path(sys.prefix, "resnet18", "model.safetensors")  # where `make tes
 
 class Narrow(ResNet18):
     repository = "tests/narrow"
+    revision = "a" * 40
     depths, num_blocks = (1, 1), 2
 
     def branch(self, width, stride):
@@ -130,7 +130,8 @@ def test_a_frozen_run_computes_features_once_and_stands_alone(photos, cli, weigh
     run = shutil.move(tmp_path / "run", tmp_path / "moved")
     frozen = saved_state(run)["variables"]["frozen"]["backbone"]
     assert relative_error(frozen, safetensors.numpy.load_file(weights)) == 0
-    trained = capsjax.load(run)  # which passes whole images through the backbone
+    shutil.rmtree(tmp_path / "cache")
+    trained = capsjax.load(run)  # which must now pass whole images through the backbone
     images, labels = analysis.load_test_images(trained)
     logged = np.loadtxt(run / "predictions.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(trained.scores(images), logged[:, 3:], atol=1e-4)
@@ -141,10 +142,54 @@ def test_a_frozen_run_computes_features_once_and_stands_alone(photos, cli, weigh
     assert_refused(cli("evaluate", run), "damaged")
 
 
+def test_a_loaded_run_takes_the_cached_features(photos, cli, tmp_path):
+    succeeded(photos())
+    run = capsjax.load(tmp_path / "run")
+    images, labels = analysis.load_test_images(run)
+    inverted = run.scores(images, invert=True)
+    table = max((tmp_path / "cache").rglob("*.npy"), key=lambda file: file.stat().st_size)
+    np.load(table, mmap_mode="r+")[:] = 0  # so that all the known images look alike
+
+    run = capsjax.load(tmp_path / "run")
+    assert np.ptp(run.scores(images), axis=0).max() < 1e-6
+    assert analysis.confusion_matrix(run, images, labels).any(0).sum() == 1
+    assert json.loads(succeeded(cli("evaluate", run.path, "--format=json")))["accuracy"] < 0.5
+    np.testing.assert_array_equal(run.scores(images, invert=True), inverted)
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "dinov2_small"])
+def test_bfloat16_reaches_the_backbones_products(backbone):
+    keys = {"model.backbone": backbone, "model.dtype": "bfloat16"}
+    model, images = (
+        build_model(capsjax.load_config("photos:linear", keys), 3),
+        normal(0, 1, 28, 28, 3),
+    )
+    program = jax.jit(model.apply).lower(dissect(model, (28, 28, 3), 3).variables, images).as_text()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*-> tensor<.*x(\w+)>", program)
+    assert len(products) > 20 and products.count("f32") <= 2  # which resample DINOv2's positions
+
+
+def test_a_released_run_in_bfloat16_keeps_its_backbone_in_float32(photos, tmp_path):
+    keys = "model.dtype=bfloat16", "model.normalise_primary=false"
+    succeeded(photos(*keys, "num_steps=2"))
+    file, images = tmp_path / "run" / "config.json", np.abs(normal(0, 4, 24, 24)).clip(0, 1)
+    rough = capsjax.load(file.parent).frozen_features.of(capsjax.load(file.parent).pixels(images))
+    stored = json.loads(file.read_text())
+    del stored["model"]["backbone_dtype"]  # as that release wrote it
+    file.write_text(json.dumps(stored))
+    record = file.with_name("run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"first_format": 2}))
+    assert "Resuming" in succeeded(photos(*keys, "num_steps=3"))
+    run = capsjax.load(file.parent)
+    assert run.config.model.backbone_dtype == "float32"
+    assert 1e-4 < relative_error(rough, run.frozen_features.of(run.pixels(images))) < 3e-2
+
+
 @pytest.mark.parametrize(
     ("blocks", "extra", "tuned"),
     [(1, "seed=0", {"layer2"}), ("all", "augment.flip=true", {"conv1", "bn1", "layer1", "layer2"})],
 )
+@pytest.mark.slow
 def test_fine_tuning_moves_the_last_blocks_slowly(photos, weights, tmp_path, blocks, extra, tuned):
     out = succeeded(photos(f"model.fine_tune={blocks}", extra, "num_steps=1"))
     assert ("features of" in out) == (blocks == 1)
@@ -188,7 +233,7 @@ def test_weights_are_downloaded_once_and_a_failure_names_the_ways_out(photos, we
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
         try:
             assert_refused(photos(file=None), "Cannot download", "backbone_weights=FILE", "custom")
-            assert requests.count("/tests/narrow/resolve/main/model.safetensors") == 1
+            assert requests.count(f"/tests/narrow/resolve/{Narrow.revision}/model.safetensors") == 1
             statuses.append(200)
             succeeded(photos("num_steps=1", file=None))
             requests.clear()
@@ -215,22 +260,17 @@ def test_a_mistake_is_refused(photos, override, phrase):
 
 
 def test_a_file_that_is_no_weights_and_a_missing_extra_are_refused(photos, tiny_data, monkeypatch):
-    assert_refused(photos(file=tiny_data), "Cannot read weights", "tests/narrow/resolve/main")
+    assert_refused(photos(file=tiny_data), "Cannot read weights", "tests/narrow/resolve/aaaa")
     assert_refused(photos(file="nowhere"), "No such file")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert_refused(photos(file=None), "pip install huggingface_hub")
 
 
-def test_a_users_backbone_keeps_a_name_that_is_now_also_ours(train, tmp_path, monkeypatch):
-    class Own(nn.Module):
-        def __call__(self, images):
-            return images
-
-    monkeypatch.setattr(BACKBONES, "added", dict(BACKBONES.added))
-    capsjax.register_backbone("resnet18", Own)
-    succeeded(train("model.backbone=resnet18", "num_steps=1"))
-    assert "frozen" not in saved_state(tmp_path / "run")["variables"]
-    assert json.loads((tmp_path / "run" / "config.json").read_text())["data"]["image_size"] == [
-        14,
-        14,
-    ]
+def test_a_run_goes_on_with_the_weights_that_it_began_with(photos, weights, tmp_path):
+    succeeded(photos("num_steps=2"))
+    arrays = safetensors.numpy.load_file(weights)
+    safetensors.numpy.save_file({name: 2 * x for name, x in arrays.items()}, tmp_path / "other")
+    assert_refused(photos("num_steps=3", file=tmp_path / "other"), "began with other weights")
+    assert "already finished" in succeeded(
+        photos("num_steps=2", file=shutil.copy(weights, tmp_path / "moved"))
+    )

@@ -7,8 +7,10 @@ from support import normal, relative_error
 
 import capsjax
 from capsjax.layers import ConvCapsules, DenseCapsules, RoutingRule
+from capsjax.layers.rules.dynamic import Dynamic
 from capsjax.layers.rules.self_routing import GATE_GAIN
 from capsjax.models.matrix import MatrixCapsNet
+from capsjax.ops.kernels.fast_or_plain import known_platform
 
 KEY = jax.random.key(0)
 NAMES = ["dynamic", "uniform", "em", "variational", "attention", "inverted_attention", "self"]
@@ -48,7 +50,9 @@ def by_loop(layer, params, children, slots):
     if name == "self":
         gates = np.einsum("ik,ijk->ij", u, spread(own["gate_weights"])) + spread(own["gate_bias"])
         return loops.self_routing(votes, reach, a, GATE_GAIN * gates)
-    return loops.dynamic(votes, reach, 3 if name == "dynamic" else 1, leaky=layer.leaky)
+    return loops.dynamic(
+        votes, reach, 1 if name == "uniform" else 3, leaky=getattr(name, "leaky", False)
+    )
 
 
 def assert_like_the_loop(layer, children, slots):
@@ -83,7 +87,7 @@ def test_dense_capsules_take_each_rule(name):
 )
 def test_parents_at_all_positions_compete_for_a_child(name, stride, padding, leaky):
     """A convolutional layer is a dense one with most links missing, and the rest tied."""
-    layer = ConvCapsules(3, 5, 3, stride, padding, routing=name, leaky=leaky)
+    layer = ConvCapsules(3, 5, 3, stride, padding, routing=Dynamic(leaky=True) if leaky else name)
     (rows, columns), pad = ((5, 6), 1) if padding == "SAME" else ((2, 2), 0)
     slots = np.full((5, 6, 2, rows, columns, 3), -1)
     for y, x, t, row, column, j in np.ndindex(slots.shape):
@@ -129,8 +133,8 @@ def test_matrix_votes_share_w_across_positions_and_gain_coordinates():
     assert couplings.shape == (2, 3, 20, 3)
 
 
-def test_the_matrix_network_may_leave_out_the_coordinates():
-    model = MatrixCapsNet(num_classes=3, capsule_types=(), decoder=False, add_coordinates=False)
+def test_the_matrix_network_leaves_out_the_coordinates_where_votes_are_summed():
+    model = MatrixCapsNet(num_classes=3, capsule_types=(), decoder=False, routing="dynamic")
     out, _ = jax.jit(lambda x: model.init_with_output(KEY, x, internals=True))(
         np.ones((1, 9, 9, 1))
     )
@@ -152,7 +156,7 @@ def test_inspection_gives_the_votes_that_were_routed():
     assert relative_error(capsjax.inverted_attention_routing(votes, 3), parents.poses) < 1e-5
 
 
-def test_fast_votes_have_the_plain_gradients_and_plain_ones_have_tangents():
+def test_fast_votes_have_the_plain_gradients_and_tangents():
     def loss(fast):
         layer = DenseCapsules(3, 5, routing="attention", fast=fast)
         return lambda *xs: (layer.apply({"params": xs[0]}, xs[1]).poses * normal(2, 2, 3, 5)).sum()
@@ -161,21 +165,25 @@ def test_fast_votes_have_the_plain_gradients_and_plain_ones_have_tangents():
     point = random_params(DenseCapsules(3, 5, routing="attention"), poses), poses
     fast, plain = (jax.jit(jax.grad(loss(path), (0, 1)))(*point) for path in (True, False))
     assert relative_error(fast, plain) < 1e-5
-    slope = jax.jit(lambda x: jax.jvp(loss(False), point, x)[1])(plain)
+    slope = jax.jit(lambda x: jax.jvp(loss(True), point, x)[1])(plain)
     assert relative_error(slope, sum((x**2).sum() for x in jax.tree.leaves(plain))) < 1e-4
 
 
 @pytest.mark.parametrize(
     ("name", "fast"), [("dynamic", True), ("uniform", True), ("attention", False)]
 )
-def test_dynamic_and_uniform_routing_never_form_the_votes(name, fast):
-    layer, poses = DenseCapsules(3, 5, routing=name, fast=True), normal(0, 11, 7, 4)
-    program = jax.make_jaxpr(layer.apply)({"params": random_params(layer, poses)}, poses)
+def test_dynamic_and_uniform_routing_never_form_the_votes_on_a_cpu(name, fast):
+    layer, poses = DenseCapsules(3, 5, routing=name), normal(0, 11, 7, 4)
+    with known_platform("cpu"):
+        program = jax.make_jaxpr(layer.apply)({"params": random_params(layer, poses)}, poses)
     assert ("11,7,3,5" not in str(program)) == fast
 
 
 def test_the_routing_bias_keeps_its_place_in_checkpoints():
-    assert set(random_params(DenseCapsules(use_bias=True), grid(1, 1))) == {"weights", "bias"}
+    assert set(random_params(DenseCapsules(routing=Dynamic(use_bias=True)), grid(1, 1))) == {
+        "weights",
+        "bias",
+    }
 
 
 class ForgetsActivations(RoutingRule):
@@ -189,7 +197,6 @@ class ForgetsActivations(RoutingRule):
         (DenseCapsules(routing="unheard"), "import the module"),
         (DenseCapsules(routing=nn.Dense), "subclass of RoutingRule"),
         (DenseCapsules(routing=ForgetsActivations), "must return capsjax.Capsules"),
-        (DenseCapsules(routing="em", leaky=True), "no effect"),
         (DenseCapsules(matrix=True), "same square size"),
         (ConvCapsules(), "3x3"),
     ],

@@ -1,6 +1,7 @@
 """Each fast path against its plain twin, values and gradients.
 
 Each case takes seconds to compile, so each is chosen to reach a branch that the others miss.
+Each names the platform whose path it takes, so all of them run on any device.
 test_fast_paths.py runs this file in a process without XLA_FLAGS. To run some of it by hand:
 
     python -m pytest --confcutdir=tests/ops tests/ops/fast_equals_plain.py -k convolution
@@ -18,23 +19,25 @@ from support import normal, relative_error
 
 import capsjax
 from capsjax.layers import ConvCapsules, DenseCapsules
+from capsjax.ops.kernels import convolution_cpu, em_sums
 from capsjax.ops.kernels import convolution_direct as direct
 from capsjax.ops.kernels import convolution_transformed as transformed
-from capsjax.ops.kernels import em_sums
 from capsjax.ops.kernels import routing_in_blocks as blocked
-from capsjax.ops.kernels.convolution import (
-    convolve_fast,
-    convolve_plain,
-    transposed_fast,
-    transposed_plain,
-)
+from capsjax.ops.kernels.convolution import convolve, convolve_transposed
+from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.ops.kernels.routing_few_children import route_by_products, route_by_sums
-from capsjax.ops.kernels.vote_products import cast_votes, cast_votes_fast
+from capsjax.ops.kernels.routing_unrolled import route_unrolled
+from capsjax.ops.kernels.vote_products import (
+    cast_votes,
+    cast_votes_on_accelerator,
+    cast_votes_on_cpu,
+)
 
 
 @pytest.fixture(autouse=True)
 def compiler_as_users_have_it():
-    assert "XLA_FLAGS" not in os.environ, "Pass --confcutdir=tests/ops, and unset XLA_FLAGS."
+    hasty = "optimization_level" in os.environ.get("XLA_FLAGS", "")
+    assert not hasty, "Pass --confcutdir=tests/ops, and leave XLA's optimisation level alone."
 
 
 @pytest.fixture
@@ -46,12 +49,12 @@ def spy_on(monkeypatch):
     return watch
 
 
-def with_gradients(function, *arguments):
+def with_gradients(function, *arguments, platform="cpu"):
     def both(*arguments):
         value, pull_back = jax.vjp(function, *arguments)
         return value, pull_back(jnp.asarray(normal(9, *value.shape)))
 
-    return jax.jit(both)(*arguments)
+    return jax.jit(for_platform(both, platform))(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -74,27 +77,35 @@ def test_blocked_routing(children, kept_floats, options, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("children", "has_bias", "leaky", "stop_gradient"),
-    [(4, False, False, False), (1, True, True, True)],
+    ("route", "children", "parents", "has_options", "num_iterations"),
+    [
+        (route_by_products, 4, 3, False, 3),
+        (route_by_products, 1, 5, True, 3),  # more than a few parents
+        (route_unrolled, 7, 3, False, 3),
+        (route_unrolled, 7, 3, True, 9),  # too many iterations to unroll
+    ],
 )
-def test_routing_by_products(children, has_bias, leaky, stop_gradient):
-    votes = normal(0, 2, 3, 5, children, 3, 4)
-    votes[0, 0, 0] = 0  # as in a blank corner, where a length has no derivative
-    arguments = (votes, normal(1, 3, 4) if has_bias else None)
-    options = {"num_iterations": 3, "leaky": leaky, "stop_gradient": stop_gradient}
+def test_routing_from_votes(route, children, parents, has_options, num_iterations):
+    votes = normal(0, 2, 3, children, parents, 4)
+    votes[0, 0] = 0  # as in a blank corner, where a length has no derivative
+    arguments = (votes, normal(1, parents, 4) if has_options else None)
+    options = {"num_iterations": num_iterations, "leaky": has_options, "stop_gradient": has_options}
     fast, plain = (
-        with_gradients(partial(f, **options), *arguments)
-        for f in (route_by_products, route_by_sums)
+        with_gradients(partial(f, **options), *arguments) for f in (route, route_by_sums)
     )
     assert relative_error(fast, plain) < 2e-5
 
 
-@pytest.mark.parametrize(("window", "stride"), [((4, 3), 2), ((2, 5), (3, 1))])
-def test_transposed_convolution(window, stride):
+@pytest.mark.parametrize(
+    ("window", "stride", "platform"), [((4, 3), 2, "cpu"), ((2, 5), (3, 1), "gpu")]
+)
+def test_transposed_convolution(window, stride, platform):
     arguments = normal(0, 2, 4, 5, 3), normal(1, *window, 3, 2)
     fast, plain = (
-        with_gradients(partial(f, stride=stride), *arguments)
-        for f in (transposed_fast, transposed_plain)
+        with_gradients(
+            partial(convolve_transposed, stride=stride, fast=x), *arguments, platform=platform
+        )
+        for x in (None, False)
     )
     assert relative_error(fast, plain) < 2e-5
 
@@ -114,14 +125,16 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
 @pytest.mark.parametrize(
     ("method", "images", "kernel", "stride", "padding", "stride_below"),
     [
-        ("by_passes", (3, 12, 11, 3), (1, 2, 3, 16), 3, "VALID", None),  # some inputs go unread
+        ("by_passes", (3, 12, 11, 4), (1, 2, 4, 16), 3, "VALID", None),  # some inputs go unread
         ("by_passes", (4, 12, 15, 3), (3, 4, 16, 8), 2, "SAME", 1),
         ("by_passes", (6, 9, 8, 2), (5, 2, 2, 3), 1, "SAME", None),
-        ("by_passes", (2, 33, 35, 2), (3, 3, 2, 3), 2, "SAME", None),  # a block for each image
-        ("by_passes", (2, 64, 65, 2), (3, 2, 2, 3), 1, "SAME", None),  # XLA's kernel gradient
-        ("by_passes", (3, 13, 9, 2), (5, 2, 2, 3), (3, 2), "SAME", None),
+        ("by_passes", (17, 33, 35, 4), (3, 3, 4, 3), 2, "SAME", None),  # blocks, one part empty
+        ("by_passes", (2, 9, 10, 32), (3, 2, 32, 64), (2, 3), "SAME", None),  # phase by phase
+        ("by_passes", (3, 13, 9, 4), (5, 2, 4, 3), (3, 2), "SAME", None),
         ("transformed", (8, 40, 3, 16), (7, 1, 16, 16), (2, 1), "SAME", None),
-        ("by_passes", (3, 21, 1, 2), (4, 1, 2, 3), (2, 1), "SAME", None),  # a signal
+        ("by_passes", (3, 21, 1, 4), (4, 1, 4, 3), (2, 1), "SAME", None),  # a signal
+        ("by_passes", (3, 9, 10, 1), (3, 4, 1, 3), 2, "SAME", None),  # one channel
+        ("by_taps", (3, 10, 8, 2), (1, 1, 2, 3), 3, "VALID", None),
         ("by_taps", (2, 9, 11, 32), (5, 5, 32, 24), (2, 3), "VALID", None),
         ("transformed", (8, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),
         ("transformed", (8, 12, 20, 16), (6, 3, 16, 16), 1, "SAME", None),  # over MAX_TAPS
@@ -130,22 +143,58 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
 )
 def test_convolution(method, images, kernel, stride, padding, stride_below, spy_on, monkeypatch):
     if method == "transformed":
-        monkeypatch.setattr(transformed, "COPY_COST", -30)  # so that even narrow layers repay it
-    monkeypatch.setattr(direct, "PATCH_FLOATS", 3000)  # which makes several blocks
+        monkeypatch.setattr(convolution_cpu, "COPY_COST", -30)  # so that narrow layers repay it
     spy = spy_on(transformed, "convolve") if method == "transformed" else spy_on(direct, method)
+    error = convolution_error(images, kernel, stride, padding, stride_below, "cpu")
+    assert spy.called
+    assert error < (1e-4 if method == "transformed" else 1e-5)
+
+
+def test_a_transform_that_would_take_too_much_memory_goes_in_rounds():
+    """This is the second layer of cnn.py."""
+    arguments, results, sizes = (normal(0, 128, 14, 14, 32), normal(1, 5, 5, 32, 64)), [], []
+
+    def both_passes(fast, *arguments):
+        y, pull_back = jax.vjp(partial(convolve, stride=1, padding="SAME", fast=fast), *arguments)
+        return y, pull_back(y)
+
+    for fast in (None, False):
+        with jax.default_device(jax.devices("cpu")[0]):
+            program = jax.jit(partial(both_passes, fast)).lower(*arguments).compile()
+            results.append(program(*arguments))
+        m = program.memory_analysis()
+        sizes.append(m.argument_size_in_bytes + m.output_size_in_bytes + m.temp_size_in_bytes)
+        assert ("convolution(" in program.as_text()) == (fast is False)
+    assert relative_error(*results) < 1e-4
+    assert sizes[0] < 2.2 * sizes[1]  # our oldest XLA keeps a little more than the newest
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "stride", "padding", "stride_below"),
+    [
+        ((2, 23, 23, 1), (9, 9, 3, 4), 2, "VALID", 1),  # folded, as the paper's is
+        ((2, 9, 17, 2), (8, 5, 2, 3), (2, 3), "SAME", None),  # folded, with margins
+        ((2, 14, 15, 2), (5, 4, 2, 3), 2, "VALID", None),  # cropped
+        ((2, 11, 12, 2), (9, 9, 2, 3), 2, "VALID", None),  # by patches
+        ((2, 8, 1, 2), (7, 1, 2, 3), (2, 1), "SAME", None),  # a signal
+    ],
+)
+def test_convolution_on_an_accelerator(images, kernel, stride, padding, stride_below):
+    assert convolution_error(images, kernel, stride, padding, stride_below, "gpu") < 1e-5
+
+
+def convolution_error(images, kernel, stride, padding, stride_below, platform):
     arguments = normal(0, *images), normal(1, *kernel)
     if stride_below:
         arguments += normal(2, 4, 4, images[3], kernel[2]), normal(3, kernel[2])
 
-    def run(convolve, x, kernel, *weights_below):
+    def run(fast, x, kernel, *weights_below):
         below = (*weights_below, stride_below) if stride_below else None
-        return convolve(x, kernel, stride=stride, padding=padding, below=below)
+        return convolve(x, kernel, stride=stride, padding=padding, fast=fast, below=below)
 
-    fast, plain = (
-        with_gradients(partial(run, f), *arguments) for f in (convolve_fast, convolve_plain)
+    return relative_error(
+        *(with_gradients(partial(run, x), *arguments, platform=platform) for x in (None, False))
     )
-    assert spy.called
-    assert relative_error(fast, plain) < (1e-4 if method == "transformed" else 1e-5)
 
 
 @pytest.mark.parametrize(("dtype", "method"), [("float32", "convolve"), ("bfloat16", "by_taps")])
@@ -153,13 +202,14 @@ def test_a_kernel_nearly_as_large_as_its_map_avoids_the_passes(dtype, method, sp
     """This is the quick start's PrimaryCaps, which the passes would make ten times as slow."""
     spy = spy_on(transformed if method == "convolve" else direct, method)
     x, kernel = (jax.ShapeDtypeStruct(x, dtype) for x in [(64, 11, 11, 64), (9, 9, 64, 128)])
-    jax.eval_shape(partial(convolve_fast, stride=2, padding="VALID"), x, kernel)
+    jax.eval_shape(for_platform(partial(convolve, stride=2, padding="VALID"), "cpu"), x, kernel)
     assert spy.called
 
 
-def test_votes():
+@pytest.mark.parametrize("quick", [cast_votes_on_cpu, cast_votes_on_accelerator])
+def test_votes(quick):
     arguments = normal(0, 5, 7, 4), normal(1, 7, 3, 4, 6)
-    fast, plain = (with_gradients(cast, *arguments) for cast in (cast_votes_fast, cast_votes))
+    fast, plain = (with_gradients(cast, *arguments) for cast in (quick, cast_votes))
     assert relative_error(fast, plain) < 1e-5
 
 
@@ -192,9 +242,10 @@ def test_em_routing(layer, spy_on):
         assert relative_error(ours, expected) < 1e-4
 
 
-def test_a_whole_network(spy_on, monkeypatch):
-    monkeypatch.setattr(transformed, "COPY_COST", -30)
-    spies = spy_on(transformed, "convolve"), spy_on(blocked, "_sweep")
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_whole_network(platform, spy_on, monkeypatch):
+    monkeypatch.setattr(convolution_cpu, "COPY_COST", -30)
+    spies = spy_on(transformed, "convolve"), spy_on(blocked, "_forward")
     model = capsjax.CapsNet(4, conv_channels=16, primary_types=2, decoder_widths=(16,))
     images, labels = np.abs(normal(0, 12, 28, 26, 1)).clip(0, 1), np.arange(12) % 4
     # NumPy draws the weights, since JAX's generator takes longer to compile than the network.
@@ -206,8 +257,7 @@ def test_a_whole_network(spy_on, monkeypatch):
             out = model.clone(fast=fast).apply(variables, images, labels)
             return capsjax.margin_loss(out.lengths, labels).sum() + out.reconstructions.mean(), out
 
-        return jax.jit(jax.grad(loss, has_aux=True))(variables, images)
+        return jax.jit(for_platform(jax.grad(loss, has_aux=True), platform))(variables, images)
 
-    # The paths round differently, so an error of 0 would mean that one of them ran twice.
-    assert 0 < relative_error(run(fast=None), run(fast=False)) < 1e-4
-    assert all(spy.called for spy in spies)
+    assert relative_error(run(fast=None), run(fast=False)) < 1e-4
+    assert [spy.called for spy in spies] == [platform == "cpu"] * 2

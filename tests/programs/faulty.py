@@ -15,6 +15,7 @@ from capsjax.runs import checkpoints
 from capsjax.training import loop, progress
 
 fault, at, *arguments = sys.argv[1:]
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which nohup would have this process ignore
 update, save, log = progress.Progress.update, checkpoints.Checkpoints.save, loop.Loop._log
 
 

@@ -14,7 +14,7 @@ import capsjax
 from capsjax import load_config
 
 sys.path.append(str(Path(__file__).parent.parent))
-from support import TINY, load_data, normal, relative_error, steps_for
+from support import TINY, Penalised, load_data, normal, relative_error, steps_for
 
 errors = {}
 mesh = jax.sharding.Mesh(np.array(jax.devices()), "devices")
@@ -40,13 +40,15 @@ def gradient_of(scores):
 sharded = gradient_of(shard(scores, in_specs=(P(), P("devices"))))
 errors["model, shard_map"] = relative_error(sharded, gradient_of(scores))
 
-config = load_config(str(TINY), {"data.path": sys.argv[1]})
+capsjax.register_routing("penalised", Penalised)
+config = load_config(str(TINY), {"data.path": sys.argv[1], "model.routing": "penalised"})
 data = load_data(config)
 steps = steps_for(config, data)
 state = jax.jit(steps.init)()
 batch = {"images": data.train.images[:32], "labels": data.train.labels[:32]}
 batch["positions"] = np.arange(32)
 expected = jax.jit(dataclasses.replace(steps, axis_name=None).gradients)(state, batch)
+assert expected[2]["length_loss"] > 0
 for count in (2, 4):
     shares = {name: x.reshape(count, -1, *x.shape[1:]) for name, x in batch.items()}
     step = jax.pmap(steps.gradients, steps.axis_name, in_axes=(None, 0), out_axes=None)

@@ -25,11 +25,11 @@ class Half(Task):
     def encode(self, part, size):
         return part.labels.astype(np.float32)[:, None] / 2
 
-    def loss_for(self, anatomy, config):
+    def choose_loss(self, anatomy, config):
         return "margin"
 
-    def loss(self, output, batch, step, config):
-        return {"loss": ((output.scores - batch["labels"]) ** 2).sum(-1)}
+    def loss(self, output, labels, step, config):
+        return ((output.scores - labels) ** 2).sum(-1)
 
     def predict(self, scores):
         return scores
@@ -41,6 +41,7 @@ class Half(Task):
 TASKS.add("half", Half)
 
 
+@pytest.mark.slow
 def test_it_trains_is_ranked_evaluates_and_predicts(cli, tiny_data, tmp_path):
     flags = tiny_arguments(tiny_data, tmp_path, "task=half", "loss.reconstruction_weight=0")[1:]
     out = succeeded(cli("sweep", *flags, "--vary=learning_rate=1e-9,1e-2", "--seeds=1"))

@@ -5,7 +5,7 @@ from support import assert_refused, load_path, resolved
 import capsjax
 from capsjax import load_config
 from capsjax.cli.train import default_workdir, parse_overrides
-from capsjax.config.reading import SHIPPED, complete
+from capsjax.config.reading import SHIPPED
 from capsjax.config.schema import KEYS
 from capsjax.training.optimiser import build_schedule
 
@@ -38,10 +38,6 @@ def test_overrides_are_typed():
 def test_one_length_clears_the_other():
     assert load_config("mnist", {"num_steps": "5"}).num_epochs is None
     assert load_config("mnist:official", {"num_epochs": "1"}).num_steps is None
-
-
-def test_a_key_that_an_older_run_lacks_takes_its_default():
-    assert complete({"seed": 4}).model == capsjax.default_config().model
 
 
 def test_the_official_schedule():

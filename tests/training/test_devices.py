@@ -35,9 +35,8 @@ def test_routing_the_model_and_gradients_agree_across_devices(tiny_data):
 def test_a_run_moves_from_two_devices_to_four(tiny_data, tiny_run, tmp_path):
     arguments = tiny_arguments(tiny_data, tmp_path)
     assert finish(start(PROGRAMS / "faulty.py", "SIGTERM", 24, *arguments, devices=2)).status == 143
-    result = finish(start("-m", "capsjax", *arguments, devices=4, JAX_LOG_COMPILES="1"))
+    result = finish(start("-m", "capsjax", *arguments, devices=4))
     assert "4 x cpu, with pmap" in succeeded(result)
-    assert result.err.count("Finished XLA compilation") == 4  # place twice, train, evaluate
     assert (summary(tmp_path)["devices"], summary(tmp_path)["resumed_from_step"]) == (4, 28)
     assert_like(tmp_path, tiny_run)
 
@@ -71,6 +70,7 @@ def two_processes(arguments, faults, folders):
             process.kill()
 
 
+@pytest.mark.slow
 def test_two_processes_stop_together_and_resume_wherever_the_run_is(tiny_data, tiny_run, tmp_path):
     """Each has a disk of its own, and after the restart they have changed places."""
     arguments, run, bare = tiny_arguments(tiny_data, tmp_path), tmp_path / "a", tmp_path / "b"

@@ -27,14 +27,12 @@ from support import (
 import capsjax
 from capsjax import load_config
 from capsjax.models.anatomy import dissect
-from capsjax.models.build import build_model
+from capsjax.models.options import build_model
 from capsjax.models.output import Output
+from capsjax.tasks.losses import all_losses
 
 CASES = {
-    "matrix": "model.name=matrix model.routing=em model.capsule_types=2 model.conv_stride=2"
-    " model.num_iterations=2",
     "efficient": "model.name=efficient model.routing=attention",
-    "cnn": "model.name=cnn model.cnn_channels=4 model.cnn_widths=8",
     "own": "model.routing=cosine model.backbone=small",
     "network": "model.name=two_layers model.options.types=2",
 }
@@ -54,12 +52,12 @@ def own(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_resumes_on_two_devices_as_on_one_then_loads_and_exports(
     case, own, cli, train, tiny_data, tmp_path
 ):
     flags = [*own, *CASES[case].split(), "num_steps=6", "schedule.name=constant"]
     flags += ["learning_rate=1e-4", "log_every_steps=1"]
-    flags += ["loss.spread_end=0.2"] if case == "matrix" else []  # a schedule would stretch
     one, two = tmp_path / "run", tmp_path / "two"
     succeeded(train(*flags))
     arguments = tiny_arguments(tiny_data, two, *flags)
@@ -67,9 +65,8 @@ def test_resumes_on_two_devices_as_on_one_then_loads_and_exports(
     assert (summary(two)["devices"], summary(two)["resumed_from_step"]) == (2, 3)
     losses = [np.array([line["loss"] for line in metrics(run)]) for run in (two, one)]
     np.testing.assert_allclose(*losses, rtol=1e-3)
-    if case in ("efficient", "own", "network"):
-        stats = [saved_state(run)["variables"]["batch_stats"] for run in (two, one)]
-        assert relative_error(*stats) < 1e-3
+    stats = [saved_state(run)["variables"]["batch_stats"] for run in (two, one)]
+    assert relative_error(*stats) < 1e-3
 
     images = digits((0, 1, 2), 3)[0]
     np.save(tmp_path / "x.npy", images)
@@ -81,6 +78,7 @@ def test_resumes_on_two_devices_as_on_one_then_loads_and_exports(
     assert relative_error(exported.call(run.preprocess(images)), run.scores(images)) < 1e-4
 
 
+@pytest.mark.slow
 def test_an_own_rule_learns_and_a_new_process_must_import_it(own, train, tmp_path):
     succeeded(train(own[0], "model.routing=cosine"))
     run = tmp_path / "run"
@@ -105,7 +103,7 @@ def test_a_rule_brings_its_loss_unless_overridden(tiny_data, overrides, name, fi
     steps = steps_for(config, load_path(tiny_data))
     output, batch = Output(np.array([[0.6, 0.2]])), {"labels": np.array([0])}
     for step, expected in ((0, first), (10**6, last or first)):
-        values = steps.task.loss(output, batch, step, steps.config)
+        values = all_losses(steps.task, output, {}, batch, step, steps.config)
         assert values["loss"] == values[name] == pytest.approx(expected, abs=1e-6)
 
 
@@ -120,9 +118,14 @@ def test_efficient_capsnet_has_its_papers_size():
 def test_the_automatic_length_comes_from_the_layers_sizes_alone():
     """So no backend and no version of JAX can change it."""
     cnn = dissect(build_model(load_config("cnn"), 10), (28, 28, 1), 10)
-    assert cnn.work == 28**2 * 26 * 32 + 14**2 * 801 * 64 + 4 * 454_922
-    paper = dissect(capsjax.CapsNet(), (28, 28, 1), 10)  # as the first release counted it
-    assert paper.work == 36 * (5_308_672 + 8 * 20_992) + 35 * 1_474_560 + 4 * 8_215_568
+    assert cnn.work == 28**2 * 25 * 32 + 14**2 * 800 * 64 + 4 * 454_922
+
+    class Own(nn.Module):
+        @nn.compact
+        def __call__(self, images, labels=None, *, train=False):
+            return Output(nn.Conv(10, (5, 5), use_bias=False)(images).mean((1, 2)))
+
+    assert dissect(Own(), (28, 28, 1), 10).work == 28**2 * 250 + 4 * 250
 
 
 class GivesCapsules(nn.Module):

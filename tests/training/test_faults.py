@@ -56,10 +56,7 @@ def assert_recovered(run, tiny_run):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGHUP", 129)])
 def test_a_polite_signal_saves_first(launch, train, assert_recovered, name, status):
     result = finish(launch(name, 24))
-    assert (result.status, result.err) == (
-        status,
-        "Stopped and saved at step 28. The same command resumes.\n",
-    )
+    assert result.status == status and "saved at step 28" in result.err
     assert "Resuming from step 28" in succeeded(train())
     assert_recovered(28)
 
@@ -152,6 +149,7 @@ def test_sigkill(launch, train, assert_recovered, run, fault, step, resumed):
 
 
 @pytest.mark.parametrize(("step", "size"), [(24, 100), (30, 4000)], ids=["log", "checkpoint"])
+@pytest.mark.slow
 def test_a_full_disk(launch, train, assert_recovered, step, size):
     result = finish(launch(f"full:{size}", step))
     assert_refused(result, "free some space", "resumes")

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import os
 import pickle
 import signal
@@ -13,6 +14,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.utils import get_tags
 from support import TINY, digits, finish, relative_error, saved_state, start, succeeded, summary
 
 import capsjax
@@ -40,14 +42,33 @@ def test_arrays_on_another_thread_give_the_commands_run(tiny_run, cli):
     assert not folder.exists()
 
 
-def test_evaluate_takes_names_or_indices_and_warns_of_training_images(capsys):
+def test_evaluate_takes_names_or_indices_and_leaves_out_training_images(capsys):
     run = capsjax.train(TINY, data={"train": (X[:300], NAMES[:300])})
     indices = [run.class_names.index(name) for name in NAMES[300:]]
     figures = run.evaluate(X[300:], NAMES[300:])
     assert figures == run.evaluate(X[300:], indices) and figures["accuracy"] > 0.85
     assert "trained on" not in capsys.readouterr().err
-    run.evaluate(X, NAMES)
-    assert "The run trained on 229 of these 401" in capsys.readouterr().err
+    assert run.evaluate(X, NAMES)["examples"] == 401 - 229
+    assert "Leaving out 229 of 401" in capsys.readouterr().err
+
+
+def test_a_run_knows_the_groups_that_it_saw_and_what_it_started_from(tiny_run, tmp_path):
+    images, labels = (x[401:] for x in digits((0, 1, 2), 461))
+    np.savez(tmp_path / "x.npz", x=images[:40], y=labels[:40], groups=np.arange(40) // 2)
+    keys = {"data.test_fraction": 0.0, "data.validation_fraction": 0.0, "num_steps": 1}
+    run = capsjax.train(TINY, data=tmp_path / "x.npz", overrides=keys | {"init_from": tiny_run})
+    assert run.evaluate(images[40:], labels[40:], groups=np.arange(15, 35))["examples"] == 15
+    assert run.evaluate(X, Y)["examples"] == 401 - 270
+
+
+def test_messages_go_through_logging(capsys):
+    log = logging.getLogger("capsjax")
+    log.setLevel(logging.WARNING)
+    try:
+        capsjax.train(TINY, data=SPLITS, overrides={"num_steps": 1})
+    finally:
+        log.setLevel(logging.INFO)
+    assert capsys.readouterr().out == ""
 
 
 def test_an_interrupt_saves_and_names_the_folder_to_resume(tiny_run, monkeypatch, capsys):
@@ -59,7 +80,7 @@ def test_an_interrupt_saves_and_names_the_folder_to_resume(tiny_run, monkeypatch
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(Progress, "update", interrupt)
-    monkeypatch.setitem(sys.modules, "ipykernel", sys)  # as in a notebook
+    monkeypatch.setattr(type(sys.stdout), "__module__", "ipykernel.iostream")  # as in a notebook
     with pytest.raises(KeyboardInterrupt, match="saved at step") as caught:
         capsjax.train(TINY, data=SPLITS)
     assert signal.getsignal(signal.SIGINT) is handler
@@ -88,6 +109,7 @@ assert options.items() <= jax.config.values.items()
 """
 
 
+@pytest.mark.slow
 def test_training_changes_no_setting_of_the_process(tiny_data):
     succeeded(finish(start("-c", UNCHANGED, TINY, tiny_data)))
 
@@ -114,6 +136,7 @@ def test_errors_name_arguments_and_not_flags(arguments, phrase):
     assert "--" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_estimator_works_in_scikit_learn_with_string_labels():
     model = capsjax.CapsuleClassifier(TINY, {"num_steps": 40})
     assert clone(model).get_params() == {"config": TINY, "overrides": {"num_steps": 40}}
@@ -131,3 +154,8 @@ def test_the_estimator_works_in_scikit_learn_with_string_labels():
     assert chances.sum(1) == pytest.approx(1)
     assert (again.classes_[chances.argmax(1)] == best.predict(X)).all()
     assert best.score(X, NAMES) > 0.8
+
+
+def test_the_estimator_says_that_it_takes_images_and_no_flat_rows():
+    tags = get_tags(capsjax.CapsuleClassifier())
+    assert (tags.input_tags.three_d_array, tags.input_tags.two_d_array) == (True, False)

@@ -27,6 +27,7 @@ from capsjax.analysis.report import page
 from capsjax.analysis.report.subject import Subject
 from capsjax.cli import main
 from capsjax.models.output import Output
+from capsjax.tasks.losses import all_losses
 from capsjax.tasks.multi_label import MultiLabel
 
 OVERLAP = (
@@ -98,9 +99,12 @@ def test_each_class_is_redrawn_against_its_object_or_else_their_sum_against_the_
     drawn = np.array([[0.25, 0.5], [0.5, 1.0]]).reshape(2, 2, 1, 1, 1)
     output = Output(np.array([[0.0, 1, 1], [0, 0, 1]]), reconstructions=drawn)
     batch = {"labels": labels, "images": np.ones((2, 1, 1, 1))}
-    assert task.loss(output, batch, 0, config)["loss"].tolist() == [0.25**2, 0.5**2]
+    assert all_losses(task, output, {}, batch, 0, config)["loss"].tolist() == [0.25**2, 0.5**2]
     batch["objects"] = drawn[:, ::-1]
-    assert task.loss(output, batch, 0, config)["loss"].tolist() == [2 * 0.25**2, 2 * 0.5**2]
+    assert all_losses(task, output, {}, batch, 0, config)["loss"].tolist() == [
+        2 * 0.25**2,
+        2 * 0.5**2,
+    ]
 
 
 def test_objects_move_with_their_image(overlap):
@@ -137,6 +141,7 @@ def test_the_report_shows_them_and_says_what_needs_one_class(overlap):
     vars(subject)["untrained"] = overlap  # which spares a compilation
     text = page.render(subject, page.measure(subject))
     assert set(re.findall(r'data-part="(\w+)"', text)) == {
+        "attacks",
         "confusion",
         "equivariance",
         "scrambling",

@@ -1,16 +1,19 @@
 """The recipes for the paper's other data, on small stand-ins, and the fast network's parts."""
 
 import json
+import re
 import shutil
 
 import jax
 import numpy as np
+import optax
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
-from support import normal, relative_error, saved_state, succeeded, summary
+from support import ROOT, normal, relative_error, saved_state, succeeded, summary
 
 import capsjax
+from benchmarks.recipes import SHIPPED
 from capsjax import analysis, load_config
 from capsjax.training.optimiser import build_optimiser
 
@@ -46,6 +49,7 @@ def prepare_stand_in(name, folder, monkeypatch):
     ("name", "shape", "whole", "classes"),
     [("cifar10", (24, 24, 3), 32, 10), ("smallnorb", (32, 32, 2), 48, 5)],
 )
+@pytest.mark.slow
 def test_trains_on_a_stand_in_and_predicts_from_the_middle(
     name, shape, whole, classes, cli, tmp_path, monkeypatch
 ):
@@ -74,6 +78,7 @@ def test_trains_on_a_stand_in_and_predicts_from_the_middle(
     assert relative_error(run.capsules(even // 2 + 100), run.capsules(even)) < 0.05
 
 
+@pytest.mark.slow
 def test_affine_reports_both_accuracies_and_scores_other_data(train, cli, tiny_data, tmp_path):
     out = succeeded(train("scene.name=affine", "scene.side=18", "scene.rotate=90", "num_steps=200"))
     run, result = tmp_path / "run", summary(tmp_path / "run")
@@ -123,3 +128,43 @@ def test_weight_decay_and_muon_touch_convolutions_alone(name):
     else:  # near an orthogonal matrix, times 0.2 √(rows)
         singular = np.linalg.svd(step.reshape(36, 6), compute_uv=False) / (0.1 * 0.2 * 6)
         assert singular.min() > 0.6 and singular.max() < 1.3
+
+
+def test_muon_has_the_updates_and_the_state_of_optaxs():
+    """Released runs hold that state."""
+    keys = {"schedule.name": "constant", "optimiser.name": "muon", "optimiser.weight_decay": "0.5"}
+    ours = build_optimiser(load_config("quickstart", keys | {"learning_rate": "0.1"}))
+    shapes = {"tall": (9, 9, 8, 32), "like": (3, 3, 8, 16), "wide": (3, 3, 1, 16), "dense": (4, 6)}
+    params = {name: {"kernel": normal(0, *shape)} for name, shape in shapes.items()}
+    matrix = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+    theirs = optax.contrib.muon(
+        optax.constant_schedule(0.1),
+        weight_decay=0.5,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=jax.tree.map(
+            lambda x: matrix if x.ndim == 4 else None, params
+        ),
+    )
+
+    def two_steps(optimiser):
+        state = optimiser.init(params)
+        for seed in (1, 2):  # the gradients' singular values span five decades
+            gradients = jax.tree.map(
+                lambda x, seed=seed: (
+                    normal(seed, *x.shape) * np.logspace(0, -5, x.shape[-1], dtype="f")
+                ),
+                params,
+            )
+            updates, state = optimiser.update(gradients, state, params)
+        return updates, state
+
+    found, expected = (jax.jit(two_steps, static_argnums=0)(x) for x in (ours, theirs))
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    assert relative_error(found, expected) < 1e-4
+
+
+def test_the_benchmarks_know_every_shipped_config():
+    for file in (ROOT / "configs").glob("*.py"):
+        tests = "".join(re.findall(r"variant (?:==|not in) (.*):", file.read_text()))
+        variants = set(re.findall(r'"(\w+)"', tests)) - {"em"}  # viewpoint's default
+        assert set(SHIPPED[file.stem][0]) == variants

@@ -9,12 +9,22 @@ import jax
 import numpy as np
 import pytest
 from sklearn import metrics
-from support import TINY, assert_refused, normal, saved_state, shared, succeeded, summary
+from support import (
+    TINY,
+    assert_refused,
+    normal,
+    saved_state,
+    shared,
+    succeeded,
+    summary,
+    write_table,
+)
 
 import capsjax
 from capsjax.cli import main
 from capsjax.models.anatomy import dissect
-from capsjax.models.build import build_model
+from capsjax.models.options import build_model
+from capsjax.tasks.assessment import figures_of
 from capsjax.tasks.regression import Regression
 
 SMALL = {
@@ -93,6 +103,7 @@ def test_it_resumes_exactly(study, cli, tmp_path):
     assert summary(run)["test_rmse"] == summary(study / "run")["test_rmse"]
 
 
+@pytest.mark.slow
 def test_signals_are_classified_and_their_report_draws_curves(cli, tmp_path):
     signals, targets = waves(120)
     kept = abs(targets[:, 0] - 6000) > 500
@@ -138,4 +149,34 @@ def test_weighted_figures_are_scikit_learns():
     for name, judge in zip(("rmse", "mae", "r2"), judges, strict=True):
         expected = [judge(targets, predicted, sample_weight=x) for x in weights]
         assert found[name] == pytest.approx(expected)
-    assert task.figures(task.statistics(predicted, 0 * targets + 0.1))["r2"] is None
+    assert figures_of(task, task.statistics(predicted, 0 * targets + 0.1))["r2"] is None
+
+
+def test_large_targets_keep_their_digits(tmp_path):
+    levels = np.arange(60) * 4
+    images = np.uint8(
+        levels[:, None, None] + np.random.default_rng(0).integers(9, size=(60, 14, 14))
+    )
+    times = 1.7e9 + levels / 8
+    run = capsjax.train(
+        TINY, tmp_path, (images, times), overrides={"model.name": "cnn", "model.cnn_channels": (4,)}
+    )
+    assert run.summary["test_rmse"] < 4 and abs(run.predict(images) - times).mean() < 4
+    rows = np.loadtxt(tmp_path / "predictions.csv", delimiter=",", skiprows=1)
+    assert rows[:, 1].tolist() == times[rows[:, 0].astype(int)].tolist()
+    assert np.mean((rows[:, 2] - rows[:, 1]) ** 2) ** 0.5 == pytest.approx(
+        run.summary["test_rmse"], 1e-2
+    )
+
+
+def test_a_column_key_may_come_with_data_from_python(tmp_path):
+    file = write_table(
+        tmp_path / "x.csv", ([n % 2 + 1, *np.int32(9 * normal(n, 14))] for n in range(20))
+    )
+    keys = {
+        "data.label_column": "first",
+        "data.signals": True,
+        "num_steps": 1,
+        "model.padding": "SAME",
+    }
+    assert capsjax.train(TINY, data=file, overrides=keys).class_names == ["1", "2"]

@@ -6,6 +6,7 @@ import pytest
 from support import ROOT, assert_refused, contents, digits, metrics, succeeded, summary
 
 import capsjax
+from capsjax.runs import assemble
 from capsjax.training import loop
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -54,6 +55,15 @@ def test_starts_from_another_runs_weights_with_new_classes(train, tiny_run, tmp_
         capsjax.load(x).variables["params"]["primary"] for x in (tmp_path / "run", tiny_run)
     )
     np.testing.assert_allclose(new["kernel"], old["kernel"], atol=1e-7)
+
+
+def test_a_run_keeps_its_stored_splits_whatever_a_new_cut_would_give(
+    train, cli, copied_run, monkeypatch
+):
+    monkeypatch.setitem(assemble.STREAMS, "validation", 99)
+    out = succeeded(cli("evaluate", copied_run, "--split=validation", "--format=json"))
+    assert json.loads(out)["accuracy"] == summary(copied_run)["validation_accuracy"]
+    assert "Resuming from step 60" in succeeded(train("num_steps=61", workdir=copied_run))
 
 
 def test_a_newer_format_asks_for_an_upgrade(copied_run):

@@ -6,12 +6,14 @@ import pytest
 from support import TINY, load_path, metrics, relative_error, saved_state, steps_for, succeeded
 
 import capsjax
+from benchmarks.recipes import trainer_of
+from capsjax.ops.kernels.fast_or_plain import known_platform
 from capsjax.training import feed, loop
 from capsjax.training.devices import local_batch
 
 
 def test_single_steps_from_the_host_give_the_same_run(train, tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(feed, "SHORT_WORK", 0)
+    monkeypatch.setattr(feed, "LONGEST_BURST", 1)
     monkeypatch.setattr(feed, "RESIDENT_BYTES", 0)
     succeeded(train())
     run = tmp_path / "run"
@@ -19,11 +21,26 @@ def test_single_steps_from_the_host_give_the_same_run(train, tiny_run, tmp_path,
     assert metrics(run) == [pytest.approx(line, rel=1e-3) for line in metrics(tiny_run)]
 
 
-def test_plain_convolutions_stay_out_of_loops_on_a_cpu(train, monkeypatch):
-    slots, burst = set(), feed.Feed.burst
-    monkeypatch.setattr(feed.Feed, "burst", lambda *x: slots.add(x[0].slots) or burst(*x))
-    succeeded(train("num_steps=2", "model.fast=false", "model.conv_channels=64"))
-    assert slots == {1}
+@pytest.mark.usefixtures("unset_precision")
+@pytest.mark.parametrize(("platform", "loops"), [("cpu", False), ("gpu", True)])
+def test_plain_convolutions_stay_out_of_loops_on_a_cpu_alone(tiny_data, platform, loops):
+    """There, a loop over steps or over the pieces of a batch would slow their gradients."""
+    data = load_path(tiny_data)
+    keys = {"model.fast": False, "accumulate_steps": 2, "augment.shift": 0}
+    with known_platform(platform):
+        steps = steps_for(capsjax.load_config("cnn", keys), data)
+        batch = local_batch(data.dataset.train, np.arange(64))
+        step = jax.export.export(jax.jit(steps.train), platforms=["cuda"])
+        program = step(jax.eval_shape(steps.init), batch).mlir_module()
+        slots = feed.Feed(steps.config, data.dataset, 10**6, steps.anatomy.slow_in_loops).slots
+    assert ("stablehlo.while" in program, slots > 1) == (loops, loops)
+
+
+@pytest.mark.parametrize(("platform", "slots"), [("cpu", 1), ("gpu", 10)])
+def test_the_papers_steps_go_in_bursts_on_an_accelerator(platform, slots):
+    with known_platform(platform):
+        _, (_, burst, _) = trainer_of("mnist")
+    assert burst["rows"].shape[-2] == slots
 
 
 def test_the_weights_do_not_depend_on_where_bursts_end(train, tiny_run, tmp_path):
@@ -35,18 +52,15 @@ def test_a_burst_is_sent_before_the_last_is_read(train, monkeypatch):
     events, burst, log = [], feed.Feed.burst, loop.Loop._log
 
     def sending(self, first, count, *requests):
-        events.append(f"send {first + 1}-{first + count}")
+        events.append(("sent", first + count))
         made = burst(self, first, count, *requests)
         assert "images" not in made
         return made
 
     monkeypatch.setattr(feed.Feed, "burst", sending)
-    monkeypatch.setattr(loop.Loop, "_log", lambda *x: events.append(f"read {x[2]}") or log(*x))
-    succeeded(train("num_steps=14"))
-    assert ", ".join(events[1:]) == (  # the first is for compiling
-        "send 1-4, send 5-8, read 4, send 9-10, read 8, read 10, "
-        "send 11-12, send 13-14, read 12, read 14"
-    )
+    monkeypatch.setattr(loop.Loop, "_log", lambda *x: events.append(("read", x[2])) or log(*x))
+    succeeded(train("num_steps=8"))
+    assert events.index(("sent", 8)) < events.index(("read", 4)) < events.index(("read", 8))
 
 
 @pytest.mark.usefixtures("unset_precision")

@@ -7,12 +7,14 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_refused, assessed, shared, succeeded, summary
+from support import assert_refused, shared, succeeded, summary
 
 import capsjax
 from capsjax import analysis
 from capsjax.cli import main
 from capsjax.data.mask_files import IGNORED
+from capsjax.tasks.assessment import assess
+from capsjax.tasks.mask_figures import compare
 from capsjax.tasks.segmentation import Segmentation
 
 COLOURS = np.array([(0, 0, 0), (0, 0, 255), (255, 0, 0), (255, 255, 255)], np.uint8)
@@ -67,7 +69,8 @@ def test_predict_writes_masks_at_each_size_and_replaces_nothing(study, cli, tmp_
         (tmp_path / "new" / name).parent.mkdir(parents=True)
         Image.fromarray(images[0]).save(tmp_path / "new" / name)
     command = "predict", study / "run", tmp_path / "new", "--output", tmp_path / "out"
-    entries = json.loads(succeeded(cli(*command, "--format=json")))
+    assert_refused(cli(*command), "60x78", "--resize", "--no-resize")
+    entries = json.loads(succeeded(cli(*command, "--resize", "--format=json")))
     for entry, (_, masks) in zip(entries, pairs.values(), strict=True):
         written = np.asarray(Image.open(entry["mask"]))
         assert np.mean((written == COLOURS[masks[0]]).all(-1)[1:]) > 0.9
@@ -76,10 +79,29 @@ def test_predict_writes_masks_at_each_size_and_replaces_nothing(study, cli, tmp_
     assert_refused(cli(*command[:4], tmp_path / "new", "--force"), "would replace")
 
     run, files = capsjax.load(study / "run"), [tmp_path / "new" / name for name in pairs]
-    assert [x.shape for x in run.predict(files)] == [(60, 78), (41, 50)]
-    assert run.evaluate(files, [x["mask"] for x in entries])["dice"] > 0.9
+    assert [x.shape for x in run.predict(files, resize=True)] == [(60, 78), (41, 50)]
+    assert run.evaluate(files, [x["mask"] for x in entries], resize=True)["dice"] > 0.9
     images = shapes(2, seed=2)[0]
     assert run.evaluate(images, run.predict(images))["dice"] == 1
+
+
+def test_a_larger_picture_at_the_same_scale_is_slid_over(study):
+    run, (images, masks) = capsjax.load(study / "run"), shapes(6, seed=3)
+    image, mask = (np.hstack([np.vstack(x[:3]), np.vstack(x[3:])]) for x in (images, masks))
+    assert run.evaluate([image], [COLOURS[mask]], resize=False)["dice"] > 0.8
+    assert run.scores([image], resize=False).shape == (1, 60, 52, 3)
+
+
+def test_the_figures_are_of_the_masks_as_given_and_not_as_shrunk(study):
+    run, (images, masks) = capsjax.load(study / "run"), shapes(1, seed=4)
+    large, mask = (x[0].repeat(5, 0).repeat(5, 1) for x in (images, masks))
+    whole = run.evaluate([large], [COLOURS[mask]], resize=True)["dice"]
+    mask[::5][mask[::5] == 0] = 1  # lines that lie between the pixels that shrinking keeps
+    assert (
+        whole
+        > 0.85
+        > 0.1 + run.evaluate([large], [COLOURS[mask]], resize=True)["classes"]["#0000ff"]["dice"]
+    )
 
 
 def test_the_report_shows_the_worst_first_and_the_export_scores_each_pixel(study, cli, tmp_path):
@@ -108,9 +130,14 @@ def test_the_u_net_learns_too_and_other_networks_are_refused():
 def test_the_figures_of_a_case_worked_by_hand():
     labels = np.array([[[1, 1, 2, 0, IGNORED]], [[0, 0, 0, 0, 0]], [[0, 2, 2, 2, 0]]])
     said = np.array([[[1, 0, 0, 0, 2]], [[0, 0, 0, 0, 0]], [[0, 2, 2, 2, 2]]])
-    figures = assessed(Segmentation(("0", "1", "2")), np.eye(3)[said], labels)
-    assert figures["dice"] == pytest.approx(((2 / 3 + 0) / 2 + 1 + 6 / 7) / 3)
-    assert figures["iou"] == pytest.approx(((1 / 2 + 0) / 2 + 1 + 3 / 4) / 3)
+    task = Segmentation(("0", "1", "2"))
+    each = [
+        compare([np.eye(3)[x]], y, task.foreground, None) for x, y in zip(said, labels, strict=True)
+    ]
+    statistics = {name: np.stack([x[name] for x in each]) for name in each[0]}
+    figures = assess(task, statistics, labels)
+    assert figures["dice"] == pytest.approx((2 / 3 + (0 + 6 / 7) / 2) / 2)  # the empty one has none
+    assert figures["iou"] == pytest.approx((1 / 2 + (0 + 3 / 4) / 2) / 2)
     assert figures["pooled_dice"] == pytest.approx((2 / 3 + 6 / 8) / 2)
     assert figures["classes"]["2"]["dice"] == pytest.approx((0 + 6 / 7) / 2)
 
@@ -121,7 +148,6 @@ def test_the_loss_is_cross_entropy_and_dice_over_the_pixels_that_count():
         Segmentation(("0", "1")),
     )
     scores = np.array([[[[0.1, 0.4], [0.3, 0.1], [0.9, 0.9]]]], "f")
-    batch = {"labels": np.array([[[1, 0, IGNORED]]], np.uint8)}
-    loss = task.loss(capsjax.Output(scores), batch, 0, config)["loss"]
+    loss = task.loss(capsjax.Output(scores), np.array([[[1, 0, IGNORED]]], np.uint8), 0, config)
     expected = -(np.log(0.8) + np.log(0.75)) / 2 + 1 - (2 * 0.8 + 1) / (0.8 + 0.25 + 1 + 1)
     assert loss == pytest.approx([expected])

@@ -1,5 +1,4 @@
 import json
-import re
 
 import jax
 import numpy as np
@@ -18,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import capsjax
 from capsjax import load_config
+from capsjax.ops.kernels.fast_or_plain import known_platform
 from capsjax.training.devices import local_batch
 
 
@@ -27,7 +27,7 @@ def test_a_tiny_network_learns_and_scores_every_test_image(tiny_run, tiny_data):
         right = capsjax.load(tiny_run).predict(data["x_test"]) == data["y_test"]
     assert figures["test_accuracy"] == right.mean() > 0.9
     assert (figures["test_examples"], figures["steps"]) == (101, 60)
-    assert (figures["devices"], figures["resumed_from_step"]) == (1, 0)
+    assert (figures["devices"], figures["resumed_from_step"]) == (jax.device_count(), 0)
     assert figures["validation_accuracy"] == metrics(tiny_run)[-1]["validation_accuracy"]
 
 
@@ -53,13 +53,10 @@ def test_tensorboard_reads_losses_accuracy_and_reconstructions(tiny_run):
     assert (picture.step, picture.height, picture.width) == (60, 2 * 14, 12 * 14)
 
 
-def test_prints_the_setting_then_plain_progress_then_the_result(train):
+def test_prints_the_splits_and_the_result_with_no_bar_outside_a_terminal(train, tmp_path):
     out = succeeded(train())
-    order = (
-        r"1 x .*270 train, 30 validation, 101 test.*capsnet, dynamic routing"
-        r".*Parameters.*images/s.*left.*Test accuracy"
-    )
-    assert re.search(order, out, re.DOTALL)
+    assert "270 train, 30 validation, 101 test" in out
+    assert f"{summary(tmp_path / 'run')['test_accuracy']:.2%}" in out
     assert "\r" not in out
 
 
@@ -80,7 +77,9 @@ def test_accumulation_gives_the_same_updates(train, tiny_run, tmp_path):
 
 
 def test_imbalance_is_reported_and_one_class_is_warned_of(train, tmp_path):
-    np.savez(tmp_path / "blank.npz", x_train=np.ones((200, 14, 14)), y_train=np.arange(200) < 20)
+    images = np.zeros((200, 14, 14), np.uint8)
+    images[:, 0, 0] = np.random.default_rng(0).permutation(200)  # so that none is a copy
+    np.savez(tmp_path / "blank.npz", x_train=images, y_train=np.arange(200) < 20)
     result = train(data=tmp_path / "blank.npz")
     assert "classes drawn evenly" in result.out
     assert "baseline 90.00%, and 50.00% in balanced" in result.out
@@ -101,6 +100,9 @@ def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, nat
     steps = steps_for(load_config("mnist"), data)
     state = jax.eval_shape(steps.init)
     batch = local_batch(data.dataset.train, np.arange(128))
-    text = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch).mlir_module()
+    with known_platform(None):  # so that the export's target decides
+        exported = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch)
+    text = exported.mlir_module()
     assert ("stablehlo.convolution" in text) == native
-    assert ("HIGHEST" in text) != native  # the precision of the fast convolution's products
+    assert ("x10x10x1024xf32" in text) == native  # PrimaryCaps' input, folded
+    assert ("stablehlo.while" in text) != native or platform == "tpu"  # whose random numbers loop

@@ -1,13 +1,15 @@
 """Each finding gives the figures and values that its place in the page's template needs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from capsjax import analysis
-from capsjax.analysis.drawing import mosaic, short
-from capsjax.analysis.mask_overlays import SHOWN, overlays_of
+from capsjax.analysis.attacks import Robustness
+from capsjax.analysis.drawing import as_rgb, mosaic, panels, short, show, styled
+from capsjax.analysis.mask_overlays import SHOWN, SHOWN_SIDE, SHOWN_VOLUMES, overlays_of
 from capsjax.analysis.outcomes import rank_mistakes
 from capsjax.analysis.probe import require_images, require_one_class, rule_of
 from capsjax.analysis.regression_fit import RegressionFit
@@ -18,14 +20,21 @@ from capsjax.analysis.routing_effect import SIGNIFICANCE, mcnemar_p_value
 from capsjax.analysis.steps import VIEWS, shown_classes, support_pictures
 from capsjax.analysis.thresholds import curves_from
 from capsjax.analysis.viewpoint import TRANSFORMATIONS
+from capsjax.data.mask_classes import indices_in
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.run import Run
+from capsjax.tasks.assessment import confusions
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.regression import Regression
 
 Finding = dict[str, Any]  # a matplotlib figure's key is also the name of its file
 # A sentence names three confusions and any that tie with the third, but is hard to read past six.
 CONFUSIONS, MOST_CONFUSIONS = 3, 6
+EPSILONS = (0, 0.03, 0.1, 0.3)  # the second is usual for photos, and the last for digits
+# The attacks pass each image through the network and back some 250 times. So they take no more
+# images than fit in this `Anatomy.work`, which is about ten seconds on a CPU.
+ATTACKED, FEWEST_ATTACKED, ATTACK_WORK = 96, 32, 2e9
 SIGNALS = 9  # three rows of curves
 
 
@@ -63,23 +72,43 @@ def fit(subject: Subject) -> Finding:
 
 
 def masks(subject: Subject) -> Finding:
-    dice = subject.task.of_each_image(subject.statistics)["dice"]
-    order = np.argsort(dice, kind="stable")
-    spread = order[np.unique(np.linspace(0, len(order) - 1, SHOWN).round().astype(int))]
-    chosen = {"worst_masks": order[:SHOWN], "masks": spread}
+    run, dice, (pictures, given) = (
+        subject.run,
+        subject.statistics["dice"],
+        subject.examples.originals,
+    )
+    count = SHOWN_VOLUMES if run.record.preprocessing.depth else SHOWN
+    order = np.argsort(dice, kind="stable")[: np.sum(~np.isnan(dice)) or None]
+    spread = order[np.unique(np.linspace(0, len(order) - 1, count).round().astype(int))]
+    chosen = {"worst_masks": order[:count], "masks": spread}
     if subject.named:
         chosen["chosen_masks"] = np.array(subject.named)
-    run = subject.run
-    return {
-        key: analysis.plot_worst_masks(overlays_of(run, *subject.test, dice, rows), run.class_names)
-        for key, rows in chosen.items()
-    }
+    figures = {}
+    for key, rows in chosen.items():
+        true = [indices_in(given[row], subject.task.classes) for row in rows]
+        overlays = overlays_of(run, pictures, true, dice, rows, subject.resize)
+        figures[key] = analysis.plot_worst_masks(overlays, run.class_names)
+    return figures
+
+
+@styled
+def volumes(subject: Subject) -> Finding:
+    rows = subject.chosen[:SHOWN]
+    said = (subject.spelt(x) for x in subject.task.predict(subject.scores[rows]))
+    titles = [
+        f"volume {row}\nis {short(subject.label_of(row))}\nsaid {short(x)}"
+        for row, x in zip(rows, said, strict=True)
+    ]
+    views = [np.split(as_rgb(subject.test.images[row], SHOWN_SIDE), 3, 1) for row in rows]
+    figure, ((axes,),) = panels(1, 1, (0.5 + 1.15 * len(rows), 4.2))
+    show(axes, list(zip(*views, strict=True)), titles, side=SHOWN_SIDE)
+    return {"volumes": figure}
 
 
 def confusion(subject: Subject) -> Finding:
     require_one_class(subject.run)
     counts, names = (
-        np.array(subject.task.confusions(subject.scores, subject.test.labels)),
+        np.array(confusions(subject.task, subject.scores, subject.test.labels)),
         subject.run.class_names,
     )
     return {
@@ -94,7 +123,9 @@ def worst_confusions(counts: np.ndarray, names: Sequence[str]) -> Finding:
     least = max(1, np.sort(wrong, None)[-CONFUSIONS:][0])
     tied = np.sum(wrong == least) if np.sum(wrong >= least) > MOST_CONFUSIONS else 0
     pairs = np.argwhere(wrong > least if tied else wrong >= least)
-    worst = sorted(((names[i], names[j], wrong[i, j]) for i, j in pairs), key=lambda x: -x[2])
+    worst = sorted(
+        ((names[i], names[j], wrong[i, j]) for i, j in pairs.tolist()), key=lambda x: -x[2]
+    )
     return {"worst": worst, "tied": tied, "times_tied": least}
 
 
@@ -193,6 +224,22 @@ def scrambling(subject: Subject) -> Finding:
     return {"scrambling": analysis.plot_scrambling(results), "falls": falls}
 
 
+def attacks(subject: Subject) -> Finding:
+    require_one_class(subject.run)
+    work = max(x.anatomy.work + x.anatomy.frozen_work for x in subject.runs.values())
+    count = min(len(subject.sample.labels), ATTACKED, int(ATTACK_WORK / work))
+    if len(subject.sample.labels) < FEWEST_ATTACKED:
+        raise NotApplicable(f"It takes at least {FEWEST_ATTACKED} images. Raise --examples.")
+    if count < FEWEST_ATTACKED:
+        raise NotApplicable("Attacks on so large a network take long. Call analysis.robustness.")
+
+    def first(run: Run, images: np.ndarray, labels: np.ndarray) -> Robustness:
+        return analysis.robustness(run, images[:count], labels[:count], EPSILONS)
+
+    results = subject.of_each(first)
+    return {"robustness": analysis.plot_robustness(results), "own": next(iter(results.values()))}
+
+
 def changes(subject: Subject) -> Finding:
     _require_choice(subject)
     images, labels = subject.routing_sample
@@ -235,13 +282,46 @@ def _require_choice(subject: Subject) -> None:
 
 FINDINGS: list[Callable[[Subject], Finding]] = [
     *(curves, confusion, thresholds, mistakes, saliency, reconstructions, perturbations, sliders),
-    *(couplings, steps, equivariance, scrambling, changes, iterations, entropy, activity),
+    *(couplings, steps, equivariance, scrambling, attacks),
+    *(changes, iterations, entropy, activity),
 ]
+
+
+# The names of all their figures, so that a file of the user's is noticed before any work is done.
+FIGURES = (
+    *(
+        "curves",
+        "signals",
+        "volumes",
+        "regression_fit",
+        "masks",
+        "worst_masks",
+        "chosen_masks",
+        "confusion",
+    ),
+    *("roc", "precision_recall", "saliency", "mistakes", "separation", "reconstructions"),
+    *("perturbations", "couplings", "class_couplings", "routing_steps", *TRANSFORMATIONS),
+    *("scrambling", "robustness", "iterations", "entropy", "activity"),
+)
+
+
+OF_VOLUMES = curves, confusion, thresholds, changes, iterations, entropy
+
+
+def _not_of_volumes(finding: Callable[[Subject], Finding]) -> Callable[[Subject], Finding]:
+    @functools.wraps(finding)
+    def refuse(subject: Subject) -> Finding:
+        raise NotApplicable("It needs images, and this run takes volumes.")
+
+    return refuse
 
 
 def findings_for(subject: Subject) -> list[Callable[[Subject], Finding]]:
     """Chooses those that suit the task and the data."""
-    of_data = [signals] if subject.run.record.preprocessing.signal_length else []
+    to = subject.run.record.preprocessing
+    of_data: list[Any] = [signals] if to.signal_length else [volumes] if to.depth else []
+    if isinstance(subject.task, Classification) and to.depth:
+        return [*of_data, *(x if x in OF_VOLUMES else _not_of_volumes(x) for x in FINDINGS)]
     if isinstance(subject.task, Classification):
         return [*of_data, *FINDINGS]
     if isinstance(subject.task, Regression):

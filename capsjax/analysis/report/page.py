@@ -11,9 +11,11 @@ from tqdm import tqdm
 
 from capsjax.analysis.drawing import as_rgb, styled
 from capsjax.analysis.report.embedding import figure_uri, figure_widths, picture_uri
-from capsjax.analysis.report.findings import findings_for
+from capsjax.analysis.report.findings import FIGURES, findings_for
 from capsjax.analysis.report.subject import Subject
 from capsjax.errors import NotApplicable, warn
+from capsjax.files import replacing
+from capsjax.tasks.formatting import convention
 
 _NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 
@@ -38,6 +40,7 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
+        convention=convention,
         figure=figure_uri,
         widths=figure_widths,
         picture=lambda image: picture_uri(as_rgb(image)),
@@ -52,11 +55,17 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
 @styled
 def save_figures(findings: dict[str, dict[str, Any]], folder: Path) -> int:
     """Writes each figure as a PNG file, and counts them."""
-    figures = {key: x for p in findings.values() for key, x in p.items() if isinstance(x, Figure)}
+    figures = {
+        key: x
+        for own in findings.values()
+        for key, x in own.items()
+        if key in FIGURES and isinstance(x, Figure)
+    }
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _NO_GLYPH)
         for key, figure in figures.items():
-            figure.savefig(folder / f"{key}.png", dpi=120)
+            with replacing(folder / f"{key}.png") as file:
+                figure.savefig(file, format="png", dpi=120)
     if any(re.match(_NO_GLYPH, str(warning.message)) for warning in caught):
         warn("The PNG files' font lacks some letters. Set font.family in your matplotlibrc.")
     return len(figures)

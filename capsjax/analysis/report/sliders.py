@@ -26,7 +26,7 @@ def sliders_for(run: Run, images: np.ndarray) -> dict[str, Any]:
     poses = capsules[np.arange(len(labels)), labels]
     classes, slots = np.unique(labels, return_inverse=True)
 
-    decoder, params = layer.module, layer.variables_in(run.variables)["params"]
+    decoder, params = layer.module, layer.within(run.variables)["params"]
     names = [*(f"hidden_{index}" for index in range(len(decoder.widths))), "output"]
     kernels, biases = ([np.asarray(params[x][key]) for x in names] for key in ("kernel", "bias"))
     inputs = np.arange(len(kernels[0])).reshape(len(run.class_names), -1)

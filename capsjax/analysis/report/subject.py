@@ -15,8 +15,11 @@ from capsjax.analysis.probe import (
 )
 from capsjax.errors import CapsjaxError, listing
 from capsjax.runs.run import Run
-from capsjax.tasks.base import Statistics
+from capsjax.tasks import assessment
+from capsjax.tasks.base import Statistics, Table
+from capsjax.tasks.by_group import by_group
 from capsjax.tasks.classification import Classification, name_of
+from capsjax.tasks.formatting import group_tables
 from capsjax.tasks.multi_label import MultiLabel
 
 # The page offers one row of images, or two if the user names more. Each adds to its size.
@@ -47,6 +50,7 @@ class Subject:
         chosen: Sequence[int],
         examples: int | None,
         split: str | None = None,
+        resize: bool | None = None,
     ) -> None:
         if other and (odd := set(run.class_names) ^ set(other.class_names)):
             raise CapsjaxError(
@@ -56,8 +60,15 @@ class Subject:
         self.run, self.other = run, other
         self.task: Any = run.task
         self.multiple = isinstance(run.task, MultiLabel)
-        self.description, found = run.labelled(data, split)
-        self.examples = found
+        self.description, found, self.left_out, own_way = run.labelled(data, split, other)
+        self.examples: Any = found
+        self.resize = own_way if resize is None else resize
+        originals = None if run.task.labels_are_masks else getattr(found, "originals", None)
+        if originals and run.keeps_scale(originals.pictures, self.resize):
+            raise CapsjaxError(
+                "A classifier's report shows images of the training size. For larger pictures, "
+                "use capsjax predict --no-resize --output FOLDER."
+            )
         self.test, self.groups = in_memory(found), found.identity.groups
         if examples is None:
             costly = any(x and x.anatomy.backbone for x in (run, other))
@@ -96,13 +107,19 @@ class Subject:
     @cached_property
     def statistics(self) -> Statistics:
         if self.task.labels_are_masks:  # whose scores would not all fit in memory
-            return self.run.statistics_of(self.examples)
-        return self.task.statistics_on_host(self.scores, self.test.labels)
+            return self.run.statistics_of(self.examples, resize=self.resize)
+        return assessment.statistics_on_host(self.task, self.scores, self.test.labels)
 
     @cached_property
     def figures(self) -> dict[str, Any]:
-        figures = self.task.figures_with_intervals(self.statistics, self.groups)
+        figures = assessment.figures_with_intervals(self.task, self.statistics, self.groups)
         return figures | self.task.baselines(self.test.labels)
+
+    @cached_property
+    def group_tables(self) -> list[tuple[str, Table]]:
+        return group_tables(
+            self.task, by_group(self.task, self.statistics, self.test.labels, self.groups)
+        )
 
     def label_of(self, row: int) -> str:
         return self.spelt(self.test.labels[row])
@@ -110,7 +127,7 @@ class Subject:
     def spelt(self, label: Any) -> str:
         if isinstance(self.task, Classification):
             return name_of(label, self.run.class_names)
-        return ", ".join(f"{x:.4g}" for x in label)
+        return ", ".join(f"{x:.{4 + self.task.shared_digits}g}" for x in label)
 
     @cached_property
     def untrained(self) -> Run:

@@ -1,24 +1,17 @@
-"""Images and labels given as NumPy arrays, and the .npz files that hold them."""
+"""Checks images and labels that are given as NumPy arrays, and makes parts of them."""
 
-import shutil
+import re
 import unicodedata
-import zipfile
-import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from capsjax.data import cache
-from capsjax.data.image_files import NO_VOLUMES
 from capsjax.data.source import SPLIT_NAMES, UNTOLD, Expected, Part, Source
-from capsjax.data.sources.pixel_arrays import check_images
-from capsjax.data.storing import file_origin
-from capsjax.errors import CapsjaxError, listing, setting, warn
+from capsjax.data.sources.pixel_arrays import NO_VOLUMES, check_images
+from capsjax.errors import CapsjaxError, listing, setting
 
-# The usual names for what several images may share, and which must not cross splits.
-GROUP_NAMES = ("group", "group_id", "patient_id", "patient", "subject_id", "lesion_id", "case_id")
+FEW_CLASSES = 12  # as the months. More numbers than this may well be amounts, such as ages
 
 
 def class_name(label: object) -> str:
@@ -62,6 +55,22 @@ def check_labels(labels: np.ndarray, where: str, multi_label: bool = False) -> n
     return np.array([class_name(value) for value in values.tolist()], str)[index]
 
 
+def require_classes(labels: np.ndarray, where: object, may_be_indices: bool = True) -> None:
+    """Refuses names that could as well be amounts, where the config does not say which."""
+    names, counts = np.unique(labels, return_counts=True)
+    are_rare = len(names) > FEW_CLASSES / 2 and np.mean(counts == 1) > 1 / 3
+    are_many = len(names) > FEW_CLASSES and all(re.fullmatch(r"-?\d+", x) for x in names)
+    if are_many and may_be_indices:  # which count from 0 or 1, and skip few
+        numbers = [int(x) for x in names]
+        are_many = min(numbers) not in (0, 1) or max(numbers) > 1.25 * len(names)
+    if are_rare or are_many:
+        raise CapsjaxError(
+            f"The {len(labels):,} labels of {where} have {len(names):,} values, such as "
+            f"{listing(names, 3)}. If they are amounts, write them as plain numbers and set "
+            f"{setting('task', 'regression')}. If not, set {setting('task', 'classification')}."
+        )
+
+
 def check_targets(labels: np.ndarray, where: str) -> np.ndarray:
     """Gives the targets of a regression as (examples, targets)."""
     try:
@@ -86,21 +95,30 @@ def check_targets(labels: np.ndarray, where: str) -> np.ndarray:
 
 
 def check_masks(masks: np.ndarray, images: np.ndarray, where: str) -> np.ndarray:
-    """Gives (examples, height, width) of whole numbers, or with a last axis of 3, of colours."""
-    if (
-        masks.shape[1:3] != images.shape[1:3]
-        or masks.ndim not in (3, 4)
-        or masks.dtype.kind not in "buif"
-    ):
+    """Gives (examples, height, width) of whole numbers, or with a last axis of 3, of colours.
+
+    The masks of volumes, which have a fifth axis, come back with a last axis of 1.
+    """
+    axes = max(3, images.ndim - 1)
+    fit = masks.shape[1:axes] == images.shape[1:axes] and masks.ndim in (axes, axes + 1)
+    if not fit or masks.dtype.kind not in "buif":
         raise CapsjaxError(
             f"The masks for {where} are {masks.dtype} of shape {masks.shape}. Give each image a "
-            f"mask of numbers at its own size: {images.shape[:3]}."
+            f"mask of numbers at its own size: {images.shape[:axes]}."
         )
     if masks.dtype.kind == "f" and not (np.isfinite(masks) & (masks == masks.round())).all():
         raise CapsjaxError(
             f"The masks for {where} hold NaN or fractions, as after interpolation. "
             "Give each pixel a whole number, for example by masks > 0.5."
         )
+    if axes == 4:
+        masks = masks if masks.ndim == 5 else masks[..., None]
+        if masks.shape[4] > 1 and not (masks.sum(4) == 1).all():
+            raise CapsjaxError(
+                f"The masks for {where} have shape {masks.shape}. Give each voxel one class, or a "
+                "one-hot row."
+            )
+        return masks if masks.shape[4] == 1 else masks.argmax(4)[..., None]
     if masks.ndim == 4 and masks.shape[3] == 1:
         return masks[..., 0]
     if masks.ndim == 4 and (masks.sum(3) == 1).all():
@@ -134,39 +152,7 @@ def part_from_arrays(
     return Part(images, labels, np.arange(len(labels)), task=task)
 
 
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Gives every array of an .npz, or that of an .npy as "images". It never unpickles."""
-    try:
-        if not zipfile.is_zipfile(path):
-            return {"images": np.load(path, mmap_mode="r", allow_pickle=False)}
-        with zipfile.ZipFile(path) as archive:
-            entries = [x for x in archive.infolist() if x.filename.endswith(".npy")]
-            large = sum(entry.file_size for entry in entries) > cache.LARGEST_IN_MEMORY
-            return {x.filename[:-4]: _member(path, archive, x, large) for x in entries}
-    except CapsjaxError:
-        raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise CapsjaxError(
-            f"{path} is damaged, or holds Python objects, which are never loaded. Save it again "
-            "with numpy.savez, from arrays of numbers or strings (labels.astype(str))."
-        ) from None
-
-
-def _member(
-    path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, large: bool
-) -> np.ndarray:
-    """An archive cannot be mapped into memory, so a large one is unpacked into the cache."""
-    with archive.open(entry) as file:
-        if not large:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        place, version = file_origin(path)
-        origin = f"{entry.filename} in {place}"
-        return cache.cached_file(
-            origin, version, entry.file_size, lambda to: shutil.copyfileobj(file, to)
-        )
-
-
-def _parts(
+def parts_from(
     pairs: Mapping[str, tuple[np.ndarray, np.ndarray, str]], place: str, expected: Expected
 ) -> dict[str, Part]:
     """Makes a part of each split's images and labels, which come with their name for messages."""
@@ -219,63 +205,4 @@ def read_arrays(data: Any, expected: Expected = UNTOLD) -> Source:
                 raise CapsjaxError(f"Some labels of {where} are missing. Leave those images out.")
             labels = np.array(labels.tolist())
         pairs[SPLIT_NAMES[name]] = images, labels, where
-    return Source("arrays given in Python", _parts(pairs, "`data`", expected))
-
-
-def read_npz(path: Path, with_groups: bool = True, expected: Expected = UNTOLD) -> Source:
-    """Reads Keras's keys (x_train, y_train, ...) or MedMNIST's (train_images, val_labels, ...)."""
-    arrays = load_arrays(path)
-    spelt = {key.lower(): key for key in arrays}
-    keys = [("images", "labels", ""), ("x", "y", "")]
-    for word in SPLIT_NAMES:
-        keys += [(f"x_{word}", f"y_{word}", word), (f"{word}_images", f"{word}_labels", word)]
-    chosen, unlabelled = {}, []
-    for images, labels, word in keys:
-        split, masks = SPLIT_NAMES.get(word, "train"), labels.replace("labels", "masks")
-        if masks in spelt and (expected.task == "segmentation" or labels not in spelt):
-            labels = masks
-        if images in spelt and labels in spelt:
-            chosen[split] = spelt[images], spelt[labels], word
-        elif images in spelt and split != "train":
-            unlabelled.append(spelt[images])
-        elif images in spelt or labels in spelt:
-            raise CapsjaxError(f"{path} has only one of {images} and {labels}. Save both.")
-    if not chosen:
-        raise CapsjaxError(
-            f"{path} has the keys {listing(arrays)}. Use x_train and y_train (and x_test, y_test), "
-            "or train_images and train_labels (and val_..., test_...)."
-        )
-    pairs = {name: (arrays[x], arrays[y], f"{x} in {path}") for name, (x, y, _) in chosen.items()}
-    parts, (place, version) = _parts(pairs, str(path), expected), file_origin(path)
-    used = set(unlabelled)
-    for split, (images, labels, word) in chosen.items():
-        part = parts[split]
-        part.origin = f"{split} in {place}", version
-        used |= {images, labels}
-        if with_groups and (key := next((spelt[x] for x in _group_keys(word) if x in spelt), "")):
-            part.groups = _checked_groups(arrays[key], len(part), f"{key} in {path}")
-            used.add(key)
-    if unlabelled:
-        warn(f"Skipping {listing(unlabelled)} in {path}, which has no labels (predict reads it).")
-    if unused := [key for key in arrays if key not in used]:
-        warn(f"Not using these keys of {path}: {listing(unused, 30)}.")
-    return Source(f"arrays in {path}", parts)
-
-
-def _group_keys(word: str) -> list[str]:
-    """Gives the keys that may hold the groups of the split that the file calls `word`."""
-    names = [name + plural for name in GROUP_NAMES for plural in ("s", "")]
-    if not word:
-        return names
-    return [key for name in names for key in (f"{name}_{word}", f"{word}_{name}")]
-
-
-def _checked_groups(groups: np.ndarray, count: int, where: str) -> np.ndarray:
-    if groups.shape not in ((count,), (count, 1)):
-        raise CapsjaxError(
-            f"{where} has shape {groups.shape}. Give one group to each of the {count:,} images."
-        )
-    names = np.array([class_name(group) for group in groups.ravel().tolist()], str)
-    if len(gaps := np.flatnonzero(np.isin(names, ("", "nan")))):
-        raise CapsjaxError(f"Row {gaps[0]} of {where} has no group. Give every image one.")
-    return names
+    return Source("arrays given in Python", parts_from(pairs, "`data`", expected))

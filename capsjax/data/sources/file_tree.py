@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from capsjax.data.image_files import REMEDIES
+from capsjax.data.volume_files import is_volume
 from capsjax.errors import listing, warn
 
 # What macOS, Windows, Python and network drives leave behind.
@@ -69,10 +70,13 @@ def reporting() -> Iterator[Skipped]:
 
 
 class Folder:
-    """A folder, which is listed when first asked. Links are followed unless they lead in a loop."""
+    """A folder, which is listed when first asked. Links are followed unless they lead in a loop.
 
-    def __init__(self, path: Path, above: tuple[Path, ...] = ()) -> None:
-        self.path, self.name = path, path.name
+    With `volumes`, its images are its NIfTI files.
+    """
+
+    def __init__(self, path: Path, volumes: bool = False, above: tuple[Path, ...] = ()) -> None:
+        self.path, self.name, self.volumes = path, path.name, volumes
         self._trail = (*above, Path(os.path.realpath(path)))
 
     @cached_property
@@ -93,7 +97,7 @@ class Folder:
                 return "links that lead back to a folder above them"
         if entry.is_dir():
             return "folders"
-        if is_image(Path(entry.name)):
+        if (is_volume if self.volumes else is_image)(Path(entry.name)):
             return "images"
         if entry.name.lower().endswith(_SHORTCUTS):
             return "shortcuts (put what they point to in their place)"
@@ -101,7 +105,9 @@ class Folder:
 
     @cached_property
     def folders(self) -> list["Folder"]:
-        return [Folder(path, self._trail) for path in self._entries.get("folders", [])]
+        return [
+            Folder(path, self.volumes, self._trail) for path in self._entries.get("folders", [])
+        ]
 
     @property
     def images(self) -> list[Path]:
@@ -127,9 +133,9 @@ class Folder:
                 skipped.add(kind, paths)
 
 
-def image_files(path: Path) -> list[Path]:
+def image_files(path: Path, volumes: bool = False) -> list[Path]:
     """Gives every image at any depth, in a fixed order. Other visible files get a warning."""
-    folders = list(Folder(path).walk())
+    folders = list(Folder(path, volumes).walk())
     with reporting() as skipped:
         for folder in folders:
             folder.note_others(skipped)

@@ -1,12 +1,13 @@
 """Works out which folders of a tree are wrappers, splits and classes."""
 
+from pathlib import Path
 from typing import NamedTuple
 
-from capsjax.data.source import SPLIT_NAMES
+from capsjax.data.source import SPLIT_NAMES, Expected
 from capsjax.data.sources.file_tree import Folder, Skipped
 from capsjax.data.sources.masks import mask_folders
 from capsjax.data.sources.split_names import split_and_rest, split_of, splits_among
-from capsjax.errors import CapsjaxError, listing, warn
+from capsjax.errors import CapsjaxError, listing, setting, warn
 
 # Names of splits that are also common names of classes, as in bus and train, or valid and invalid.
 _ALSO_CLASSES = ("train", "training", "valid", "dev")
@@ -19,6 +20,11 @@ class Shelf(NamedTuple):
     label: str
     folder: Folder
     without: tuple[Folder, ...] = ()
+    group: str | None = None  # the name of a patient's folder, if this one lies in such
+
+    def folders_above(self, file: Path) -> tuple[str, ...]:
+        """Gives those that tell neither the file's split nor its class."""
+        return (self.group,) if self.group else file.relative_to(self.folder.path).parts[:-1]
 
 
 def unwrapped(root: Folder, skipped: Skipped) -> Folder:
@@ -173,7 +179,6 @@ def _by_class(classes: list[Folder], skipped: Skipped) -> list[Shelf]:
     splits = {folder: _splits_in(folder) for folder in classes}
     divided = sum(bool(set(found.values()) - {"train"}) for found in splits.values())
     if divided < 2 or any(len(set(x.values())) < len(x) for x in splits.values()):
-        _warn_of_variants(classes)
         return [Shelf("train", x.name, x) for x in classes]
     shelves = []
     for folder, found in splits.items():
@@ -188,14 +193,32 @@ def _by_class(classes: list[Folder], skipped: Skipped) -> list[Shelf]:
     return shelves
 
 
-def _warn_of_variants(classes: list[Folder]) -> None:
-    """Warns of classes that look like versions of one data set, such as `colour` and `grey`."""
-    inner = [_names(folder.folders) - _names(mask_folders(folder)) for folder in classes]
-    if len(inner) > 1 and len(inner[0]) > 1 and all(names == inner[0] for names in inner):
-        warn(
-            f"Taking {listing(x.name for x in classes)} for the classes, though each holds "
-            f"{listing(sorted(inner[0]), 3)}. If those are the classes, name {classes[0].path}."
+def with_outer_groups(shelves: list[Shelf], skipped: Skipped, expected: Expected) -> list[Shelf]:
+    """Reads GROUP/CLASS if the config says so, and refuses folders that could be either way up."""
+    choice = expected.keys.get("group_folders")
+    inner = {x: [y for y in x.folder.folders if y not in mask_folders(x.folder)] for x in shelves}
+    if choice == "outer":
+        for shelf in shelves:
+            skipped.add("images that are in no class folder", shelf.folder.images)
+        return [Shelf(x.split, y.name, y, group=x.label) for x in shelves for y in inner[x]]
+    names = [_names(inner[x]) for x in shelves if x.split == "train"]
+    shared = set().union(*names)
+    recur = all(names) and (len(shared) < len(names) or all(x == shared for x in names))
+    if (
+        len(names) > 1
+        and len(shared) > 1
+        and recur
+        and expected.is_own
+        and not (choice or expected.literal)
+    ):
+        key = "data.group_folders"
+        raise CapsjaxError(
+            f"The folders {listing((x.label for x in shelves), 3)} hold "
+            f"{listing(sorted(shared), 3)}, so either could be the classes. For GROUP/CLASS, as "
+            f"with a folder for each patient, set {setting(key, 'outer')}. For CLASS/GROUP, set it "
+            "to inner, and for classes without groups, to none."
         )
+    return shelves
 
 
 def _note_loose(folder: Folder, skipped: Skipped) -> None:

@@ -4,25 +4,27 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-from capsjax.data.sources.csv_files import Row, Table, is_file
+from capsjax.data.sources.columns import Table
 from capsjax.data.sources.file_tree import Folder
+from capsjax.data.sources.headers import is_file
 from capsjax.data.sources.masks import holds_masks
 from capsjax.data.sources.split_names import split_and_rest
+from capsjax.data.volume_files import stem_of
 from capsjax.errors import CapsjaxError, listing
 
 # How far below the table a bare name is sought: as far as train/train/CLASS, and no whole disk.
 _DEPTH = 3
 
 
-def listed_files(table: Table, rows: list[Row], role: str = "path") -> list[Path]:
+def listed_files(table: Table, volumes: bool, role: str = "path") -> list[Path]:
     """Gives each row's file. Its cell may lack the suffix, and all the cells may lack a folder."""
-    home, column = table.path.parent, table.roles[role]
+    home, cells = table.path.parent, table.column(role)
 
     @functools.cache
     def by_name(folder: Path, depth: int) -> dict[str, list[Path]]:
         index: dict[str, list[Path]] = {}
-        for file in _images(Folder(folder), depth) if folder.is_dir() else ():
-            for name in (file.name, file.stem):
+        for file in _images(Folder(folder, volumes), depth) if folder.is_dir() else ():
+            for name in (file.name, stem_of(file)):
                 index.setdefault(name, []).append(file)
         return index
 
@@ -46,8 +48,8 @@ def listed_files(table: Table, rows: list[Row], role: str = "path") -> list[Path
         return [x for x, top in zip(files, tops, strict=True) if split and top == split] or files
 
     # One way serves all rows, so that a missing file is never replaced by a namesake elsewhere.
-    find = in_place if any(in_place(cells[column]) for _, cells in rows) else anywhere
-    return [_only(table, line, cells[column], find(cells[column])) for line, cells in rows]
+    find = in_place if any(map(in_place, cells)) else anywhere
+    return [_only(f"{table.line(row)} names {x!r}", find(x)) for row, x in enumerate(cells)]
 
 
 def _images(folder: Folder, depth: int) -> Iterator[Path]:
@@ -56,8 +58,7 @@ def _images(folder: Folder, depth: int) -> Iterator[Path]:
         yield from _images(below, depth - 1)
 
 
-def _only(table: Table, line: int, cell: str, files: list[Path]) -> Path:
-    where = f"Line {line} of {table.path} names {cell!r}"
+def _only(where: str, files: list[Path]) -> Path:
     if not files:
         raise CapsjaxError(
             f"{where}, which is not a file. Paths are absolute, or relative to the CSV's folder."

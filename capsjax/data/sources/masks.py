@@ -5,6 +5,7 @@ from pathlib import Path
 
 from capsjax.data.sources.file_tree import Folder
 from capsjax.data.sources.split_names import split_and_rest, split_of, words_of
+from capsjax.data.volume_files import stem_of
 
 # What data sets add to a scan's name for its mask, and at times for the scan itself.
 _MASK = "mask|msk|segmentation|seg|ground[ _-]?truth|gt|annotation|label"
@@ -16,15 +17,15 @@ _SCAN_AFFIX = re.compile(rf"^(?:{_SCAN})[ _.-]*|[ _.-]*(?:{_SCAN})$")
 
 def masks_among(files: list[Path]) -> set[Path]:
     """Gives those of a folder's files that are named as the mask of another."""
-    matches = {file: _MASK_NAME.fullmatch(file.stem.lower()) for file in files}
-    scans = {file.stem.lower() for file, match in matches.items() if not match}
+    matches = {file: _MASK_NAME.fullmatch(stem_of(file).lower()) for file in files}
+    scans = {stem_of(file).lower() for file, match in matches.items() if not match}
     scans |= {_SCAN_AFFIX.sub("", stem) for stem in scans}
     return {file for file, match in matches.items() if match and (match[1] or match[2]) in scans}
 
 
 def scan_name(file: Path, is_mask: bool) -> str:
     """Gives the part of a file's name that a scan and its mask share."""
-    stem = file.stem.lower()
+    stem = stem_of(file).lower()
     if is_mask and (match := _MASK_NAME.fullmatch(stem)):
         stem = match[1] or match[2]
     return _SCAN_AFFIX.sub("", stem) or stem
@@ -35,10 +36,14 @@ def holds_masks(name: str) -> bool:
     return bool(re.fullmatch(rf"(?:{_MASK})s?|\w+ masks", " ".join(split_and_rest(name)[1])))
 
 
+def holds_scans(name: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{_SCAN})s?|jpegimages|imagest[rs]", name.lower()))
+
+
 def place_of(file: Path) -> tuple[str, ...]:
     """Gives the folders above a file, less those that only say whether it is a scan or a mask."""
     names = (name for name in file.parent.parts if not holds_masks(name))
-    return tuple(x for x in names if not (split_of(x) or re.fullmatch(f"(?:{_SCAN})s?", x.lower())))
+    return tuple(x for x in names if not (split_of(x) or holds_scans(x)))
 
 
 def mask_folders(parent: Folder, scans_may_be_loose: bool = False) -> list[Folder]:

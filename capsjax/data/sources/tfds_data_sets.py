@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core import read_only_builder
+from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 from tqdm import tqdm
 
 from capsjax.data.image_files import from_pillow
 from capsjax.data.source import SPLIT_NAMES, Part, Source
 from capsjax.data.sources.arrays import class_name
-from capsjax.data.sources.download import data_dir, impatiently
+from capsjax.data.sources.download import data_dir
 from capsjax.data.storing import file_origin
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.memory import require_memory
@@ -59,10 +61,10 @@ class _Decoded(Sequence):
         )
 
 
-def read_tfds(name: str, stereo: bool = False, format_1: bool = False) -> Source:
+def read_tfds(name: str, stereo: bool = False, upright: bool = True) -> Source:
     """`stereo` adds the other camera's image, smallNORB's "image2", as further channels.
 
-    EMNIST is turned upright, except for a run of `format_1`, which trained on it as it is stored.
+    `upright` turns EMNIST's images, which are stored transposed.
     """
     builder = _prepared(name)
     features = dict(builder.info.features.items())
@@ -93,7 +95,7 @@ def read_tfds(name: str, stereo: bool = False, format_1: bool = False) -> Source
         if min(labels, default=-1) < 0:
             warn(f"Skipping the {split} split of {name}, which has no labels.")
             continue
-        transposed = builder.info.name == "emnist" and not format_1
+        transposed = builder.info.name == "emnist" and upright
         pictures = _Decoded(records, views, features[image].shape[-1], transposed)
         place, version = file_origin(Path(builder.data_dir, "dataset_info.json"))
         origin = f"{split} {views} {transposed} of {place}", version
@@ -129,8 +131,14 @@ def _prepared(name: str) -> Any:
     )
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     try:
-        with impatiently(name):
+        data_dir().mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(data_dir() / "capsjax.lock"):  # or two processes would race
             builder.download_and_prepare(download_config=config)
+    except (OSError, tfds.download.DownloadError, NonMatchingChecksumError) as error:
+        raise CapsjaxError(
+            f"Cannot download {name} ({str(error).splitlines()[0][:200]}). Check the connection, "
+            f"or prepare it on another machine and copy its folder into {data_dir()}."
+        ) from None
     except AssertionError as error:  # which is how TFDS asks for a download by hand
         raise CapsjaxError(f"Cannot prepare {name}. {' '.join(str(error).split())[:600]}") from None
     return builder

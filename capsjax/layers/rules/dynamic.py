@@ -6,13 +6,15 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
+from jax import Array
 
 from capsjax.layers.links import Links, Routed, RoutingRule
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.dynamic import route_dynamic
 from capsjax.ops.kernels.fast_or_plain import choose, nominal_batch
 from capsjax.ops.kernels.routing_few_children import MOST_CHILDREN, route_by_products, route_by_sums
-from capsjax.ops.kernels.routing_in_blocks import route_blocked, route_plain
+from capsjax.ops.kernels.routing_in_blocks import route_blocked
+from capsjax.ops.kernels.routing_unrolled import route_unrolled
 
 
 class Squashing(RoutingRule):
@@ -29,27 +31,30 @@ class Squashing(RoutingRule):
         if self.use_bias:
             bias = self.param("bias", self.bias_init, bias.shape, self.param_dtype)
 
-        if links.convolved is not None and links.shape[0] <= MOST_CHILDREN and not links.inspect:
-            options = {"leaky": leaky, "stop_gradient": False, **options}
-            paths = (partial(f, **options) for f in (route_by_products, route_by_sums))
-            poses = choose(links.fast, *paths, links.votes(), bias if self.use_bias else None)
-            return Routed(Capsules(poses, length(poses)))
-
-        children, (rows, _, k, _) = links.shape[0], links.weights.shape
-        votes_are_products = links.coordinates is None and links.convolved is None
-        papers_layer = votes_are_products and links.poses.shape[1:] == (children, k)
-        if links.inspect or not papers_layer:
+        if links.inspect or links.windows:
             softmax = partial(links.softmax, leaky=leaky)
             poses, couplings = route_dynamic(links.votes(), bias, softmax=softmax, **options)
             return Routed(Capsules(poses, length(poses)), couplings)
 
-        fast, plain = (partial(f, leaky=leaky, **options) for f in (route_blocked, route_plain))
-        weights = jnp.tile(links.weights, (children // rows, 1, 1, 1))  # if positions share them
-        operands: Any = links.poses.astype(weights.dtype), weights, bias
-        if nominal_batch(links.poses.shape[0]) <= k:  # the votes are no larger than W
-            poses = plain(*operands)
-        else:
-            poses = choose(links.fast, fast, plain, *operands)
+        options = {"leaky": leaky, "stop_gradient": False, **options}
+        children, (rows, _, k, _) = links.shape[0], links.weights.shape
+        own_bias = bias if self.use_bias else None
+
+        def from_votes(route: Any) -> Any:
+            return lambda: route(links.votes(), own_bias, **options)
+
+        def without_votes() -> Array:
+            weights = jnp.tile(links.weights, (children // rows, 1, 1, 1))  # if positions share W
+            return route_blocked(links.poses.astype(weights.dtype), weights, bias, **options)
+
+        plain = cpu = from_votes(route_by_sums)
+        accelerator = from_votes(route_unrolled)
+        are_products = links.convolved is None and links.coordinates is None and not links.matrix
+        if links.convolved is not None and children <= MOST_CHILDREN:
+            cpu = accelerator = from_votes(route_by_products)
+        elif are_products:  # whose votes outgrow W in a batch of more than k
+            cpu = without_votes if nominal_batch(links.poses.shape[0]) > k else accelerator
+        poses = choose(links.fast, plain=plain, cpu=cpu, accelerator=accelerator)
         return Routed(Capsules(poses, length(poses)))
 
 

@@ -49,4 +49,4 @@ class EM(RoutingRule):
                 fast_sums=sums_in_lanes(links.votes_in_lanes(), positions) if fast else None,
             )
 
-        return Routed(*choose(links.fast, partial(route, True), partial(route, False)))
+        return Routed(*choose(links.fast, plain=partial(route, False), cpu=partial(route, True)))

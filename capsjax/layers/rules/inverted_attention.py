@@ -17,7 +17,7 @@ class InvertedAttention(RoutingRule):
 
     scores_sum_to_one: ClassVar[bool] = True
     loss: ClassVar[str] = "cross_entropy"
-    num_iterations: int = 2
+    num_iterations: int = 3
     param_dtype: Dtype = jnp.float32
 
     @staticmethod

@@ -10,7 +10,7 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from capsjax.layers.links import Links, Routed, RoutingRule
-from capsjax.layers.standardiser import Standardiser
+from capsjax.layers.standardiser import Standardiser, device_axis
 from capsjax.ops.capsules import Capsules
 from capsjax.ops.kernels.em_sums import sums_in_lanes
 from capsjax.ops.kernels.fast_or_plain import choose
@@ -50,10 +50,13 @@ class Variational(RoutingRule):
                 links.votes(), links.activations, self.num_iterations, links.softmax, sums
             )
 
-        poses, logits, couplings = choose(links.fast, partial(route, True), partial(route, False))
+        paths = {"plain": partial(route, False), "cpu": partial(route, True)}
+        poses, logits, couplings = choose(links.fast, **paths)
         by_averages = not self.is_mutable_collection("batch_stats")
         # A logit varies little beside its mean, which the one-pass variance would round away.
-        standardiser = partial(Standardiser, by_averages, use_fast_variance=False)
+        standardiser = partial(
+            Standardiser, by_averages, use_fast_variance=False, axis_name=device_axis()
+        )
         poses = standardiser(axis=-2, name="pose_norm")(poses)
         logits = standardiser(name="logit_norm")(logits)
         return Routed(Capsules(poses, nn.sigmoid(logits)), couplings)

@@ -1,17 +1,21 @@
 """A published network as a row of blocks, of which the first are frozen and the rest may learn."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable
+from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from flax.typing import Dtype
 from jax import Array
 
 from capsjax.errors import CapsjaxError, setting
+from capsjax.layers.notes import note
+from capsjax.ops.capsules import widen
 
 FROZEN = "frozen"  # the Flax collection of the weights that training never changes
+GIVEN = "given"  # and that in which a caller gives the frozen part's result, as "features"
 # All three networks were trained on pixels standardised by ImageNet's mean and deviation.
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Weight = Callable[..., Array]  # gives the array of this name and these sizes
@@ -26,14 +30,19 @@ class Pretrained(nn.Module):
     Attributes:
       fine_tune: how many of the last blocks learn, or "all", which includes the stem.
       grid: if the map has more rows or columns than this, neighbouring ones are averaged.
+      fast: False leaves the convolutions of blocks that learn to XLA's own gradients.
+      dtype: of the products. The weights, the normalisations and the result stay in float32.
     """
 
     repository: ClassVar[str]  # on the Hugging Face hub
+    revision: ClassVar[str]  # its commit there, so that the weights cannot change
     num_blocks: ClassVar[int]
     smallest_side: ClassVar[int] = 1
     pixel_work: ClassVar[int]  # multiply-adds for each pixel of an image, in one forward pass
     fine_tune: int | str = 0
     grid: int | None = None
+    fast: bool | None = None
+    dtype: Dtype = jnp.float32
 
     def stem(self, weight: Weight, pixels: Array) -> Array:
         raise NotImplementedError
@@ -56,8 +65,11 @@ class Pretrained(nn.Module):
                 f"Images of {images.shape[1]}x{images.shape[2]} are too small for this backbone. "
                 f"Raise {setting('data.image_size')} to {self.smallest_side} or more."
             )
+        note(self, self.pixel_work * math.prod(images.shape[1:3]))
+        x: Array | None = self.get_variable(GIVEN, "features")
         stages = range(self.frozen_stages, self.num_blocks + 2)
-        return self._through(stages, self.frozen_part(images), images.shape[1:3], "params")
+        x = self.frozen_part(images) if x is None else x
+        return self._through(stages, x, images.shape[1:3], "params")
 
     def frozen_part(self, images: Array) -> Array:
         """Computes all that no training changes, so that a trainer need do it only once."""
@@ -87,13 +99,13 @@ class Pretrained(nn.Module):
             elif stage <= self.num_blocks:
                 x = self.block(weight, x, stage - 1)
             else:
-                x = pooled(self.feature_map(weight, x, size), self.grid)
-        return x
+                x = pooled(self.feature_map(weight, widen(x), size), self.grid)
+        return widen(x)
 
 
 def pooled(features: Array, grid: int | None) -> Array:
     """Averages a map over `grid` equal strips each way. A position may count towards two."""
-    if grid is None or max(features.shape[1:3]) <= grid:
+    if grid is None or max(features.shape[1:-1]) <= grid:
         return features
 
     def shares(side: int) -> np.ndarray:
@@ -102,20 +114,9 @@ def pooled(features: Array, grid: int | None) -> Array:
         overlaps = np.diff(edges.clip(starts, starts + strips), axis=0)
         return overlaps.astype(np.float32) / np.float32(side)
 
-    for axis in (1, 2):  # each as a product of two matrices, which LiteRT can convert at any size
+    # Each axis takes a product of two matrices, which LiteRT can convert at any size.
+    for axis in range(1, features.ndim - 1):
         lines = jnp.moveaxis(features, axis, -1)
-        averaged = lines.reshape(-1, lines.shape[3]) @ shares(lines.shape[3]).T
-        features = jnp.moveaxis(averaged.reshape(*lines.shape[:3], -1), -1, axis)
+        averaged = lines.reshape(-1, lines.shape[-1]) @ shares(lines.shape[-1]).T
+        features = jnp.moveaxis(averaged.reshape(*lines.shape[:-1], -1), -1, axis)
     return features
-
-
-@contextmanager
-def given_frozen_features(features: Array | None) -> Iterator[None]:
-    """Has a network take `features`, unless None, for the result of `Pretrained.frozen_part`."""
-
-    def substitute(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        known = features is not None and context.method_name == "frozen_part"
-        return features if known else call(*args, **kwargs)
-
-    with nn.intercept_methods(substitute):
-        yield

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from capsjax.models.pretrained.base import Pretrained, Weight
-from capsjax.ops.capsules import layer_norm
+from capsjax.ops.capsules import layer_norm, widen
 
 # These are the sizes in the published config.json.
 PATCH, WIDTH, HEADS, HIDDEN, TRAINED_SIDE, EPSILON = 14, 384, 6, 1536, 518 // 14, 1e-6
@@ -19,6 +19,7 @@ class DinoV2Small(Pretrained):
     """
 
     repository = "facebook/dinov2-small"
+    revision = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
     num_blocks, smallest_side = 12, PATCH
     pixel_work = 122_000
 
@@ -28,7 +29,9 @@ class DinoV2Small(Pretrained):
         patches = patches.reshape(batch * rows, PATCH, columns, PATCH * 3).swapaxes(1, 2)
         name = "embeddings.patch_embeddings.projection"
         kernel = weight(f"{name}.weight", WIDTH, 3, PATCH, PATCH).transpose(2, 3, 1, 0)
-        tokens = patches.reshape(batch, rows * columns, -1) @ kernel.reshape(-1, WIDTH)
+        tokens = self._product(
+            patches.reshape(batch, rows * columns, -1), kernel.reshape(-1, WIDTH)
+        )
         places = weight("embeddings.position_embeddings", 1, 1 + TRAINED_SIDE**2, WIDTH)
         grid = places[0, 1:].reshape(TRAINED_SIDE, TRAINED_SIDE, WIDTH)
         grid = jnp.einsum("ih,jw,hwc->ijc", _bicubic(rows), _bicubic(columns), grid)
@@ -40,18 +43,18 @@ class DinoV2Small(Pretrained):
         name = f"encoder.layer.{index}"
         y = _layer_norm(weight, x, f"{name}.norm1")
         query, key, value = (
-            _dense(weight, y, f"{name}.attention.attention.{role}", WIDTH)
+            self._dense(weight, y, f"{name}.attention.attention.{role}", WIDTH)
             .reshape(*y.shape[:2], HEADS, -1)
             .swapaxes(1, 2)
             for role in ("query", "key", "value")
         )
-        attention = nn.softmax(query * (WIDTH // HEADS) ** -0.5 @ key.swapaxes(2, 3))
-        y = (attention @ value).swapaxes(1, 2).reshape(x.shape)
-        y = _dense(weight, y, f"{name}.attention.output.dense", WIDTH)
+        attention = nn.softmax(self._product(query * (WIDTH // HEADS) ** -0.5, key.swapaxes(2, 3)))
+        y = self._product(attention, value).swapaxes(1, 2).reshape(x.shape)
+        y = self._dense(weight, y, f"{name}.attention.output.dense", WIDTH)
         x += y * weight(f"{name}.layer_scale1.lambda1", WIDTH)[None, None]
 
-        y = _dense(weight, _layer_norm(weight, x, f"{name}.norm2"), f"{name}.mlp.fc1", HIDDEN)
-        y = _dense(weight, nn.gelu(y, approximate=False), f"{name}.mlp.fc2", WIDTH)
+        y = self._dense(weight, _layer_norm(weight, x, f"{name}.norm2"), f"{name}.mlp.fc1", HIDDEN)
+        y = self._dense(weight, nn.gelu(y, approximate=False), f"{name}.mlp.fc2", WIDTH)
         return x + y * weight(f"{name}.layer_scale2.lambda1", WIDTH)[None, None]
 
     def feature_map(self, weight: Weight, x: Array, size: tuple[int, ...]) -> Array:
@@ -59,10 +62,15 @@ class DinoV2Small(Pretrained):
         patches = x[:, 1:].reshape(x.shape[0], size[0] // PATCH, size[1] // PATCH, WIDTH)
         return jnp.concatenate([patches, jnp.broadcast_to(x[:, None, :1], patches.shape)], -1)
 
+    @nn.nowrap
+    def _dense(self, weight: Weight, x: Array, name: str, features: int) -> Array:
+        kernel = weight(f"{name}.weight", features, x.shape[2]).T
+        y = self._product(x.reshape(-1, x.shape[2]), kernel)
+        return (y + weight(f"{name}.bias", features)[None]).reshape(*x.shape[:2], features)
 
-def _dense(weight: Weight, x: Array, name: str, features: int) -> Array:
-    y = x.reshape(-1, x.shape[2]) @ weight(f"{name}.weight", features, x.shape[2]).T
-    return (y + weight(f"{name}.bias", features)[None]).reshape(*x.shape[:2], features)
+    @nn.nowrap
+    def _product(self, a: Array, b: Array) -> Array:
+        return widen(a.astype(self.dtype) @ b.astype(self.dtype))
 
 
 def _layer_norm(weight: Weight, x: Array, name: str) -> Array:

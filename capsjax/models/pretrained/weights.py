@@ -29,8 +29,12 @@ def with_pretrained_weights(
     name = getattr(model, "backbone", None)
     if not name or not is_pretrained(name):
         raise CapsjaxError("This model has no pretrained backbone. Set its `backbone`.")
-    repository = BACKBONES.find(name).repository
-    published, arrays = _read(repository, file), traverse_util.flatten_dict(variables)
+    backbone = BACKBONES.find(name)
+    repository = backbone.repository
+    published, arrays = (
+        _read(repository, backbone.revision, file),
+        traverse_util.flatten_dict(variables),
+    )
     wanted = {key: x.shape for key, x in arrays.items() if key[1] == "backbone"}
     if unfit := [key[-1] for key in wanted if np.shape(published.get(key[-1], 0)) != wanted[key]]:
         raise CapsjaxError(
@@ -41,11 +45,13 @@ def with_pretrained_weights(
     return traverse_util.unflatten_dict(arrays)
 
 
-def _read(repository: str, file: str | os.PathLike[str] | None) -> dict[str, np.ndarray]:
+def _read(
+    repository: str, revision: str, file: str | os.PathLike[str] | None
+) -> dict[str, np.ndarray]:
     try:
         import safetensors.numpy
 
-        path = Path(file or _download(repository)).expanduser()
+        path = Path(file or _download(repository, revision)).expanduser()
     except ImportError:
         raise CapsjaxError(
             "A pretrained backbone needs two more packages. Run: pip install huggingface_hub "
@@ -57,27 +63,30 @@ def _read(repository: str, file: str | os.PathLike[str] | None) -> dict[str, np.
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise CapsjaxError(
             f"Cannot read weights from {path}: {getattr(error, 'strerror', error)}. Set "
-            f"{setting('model.backbone_weights')} to a whole copy of {_address(repository)}."
+            f"{setting('model.backbone_weights')} to a whole copy of "
+            f"{_address(repository, revision)}."
         ) from error
 
 
-def _download(repository: str) -> str:
+def _download(repository: str, revision: str) -> str:
     import huggingface_hub as hub
 
-    if isinstance(kept := hub.try_to_load_from_cache(repository, FILE), str):
+    if isinstance(kept := hub.try_to_load_from_cache(repository, FILE, revision=revision), str):
         return kept
     try:  # A download tries again for minutes, so one quick request comes first.
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, FILE), timeout=PATIENCE)
-        return hub.hf_hub_download(repository, FILE)
+        hub.get_hf_file_metadata(
+            hub.hf_hub_url(repository, FILE, revision=revision), timeout=PATIENCE
+        )
+        return hub.hf_hub_download(repository, FILE, revision=revision)
     except Exception as error:  # the hub's client raises those of whichever HTTP library it uses
         cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
         raise CapsjaxError(
             f"Cannot download {repository}: {cause}. Check the connection; or get "
-            f"{_address(repository)} on another machine and set "
+            f"{_address(repository, revision)} on another machine and set "
             f"{setting('model.backbone_weights', 'FILE')}; or use the config custom, which needs "
             "no weights."
         ) from error
 
 
-def _address(repository: str) -> str:
-    return f"https://huggingface.co/{repository}/resolve/main/{FILE}"
+def _address(repository: str, revision: str) -> str:
+    return f"https://huggingface.co/{repository}/resolve/{revision}/{FILE}"

@@ -1,6 +1,12 @@
-"""A convolution, and its fast twin that picks a method for the shapes at hand."""
+"""A convolution and a transposed one, each by the path that suits the platform.
+
+They take one, two or three spatial axes. All become convolutions of two axes: a signal is one pixel
+wide, and a volume's slices are a batch whose channels hold all the slices under the kernel.
+"""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,76 +14,106 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from capsjax.ops.kernels import convolution_direct as direct
-from capsjax.ops.kernels import convolution_transformed as transformed
-from capsjax.ops.kernels.convolution_direct import Below, Kernel
-from capsjax.ops.kernels.fast_or_plain import nominal_batch
-from capsjax.ops.windows import Size, both_axes
+from capsjax.ops.kernels.convolution_accelerator import convolve_on_accelerator
+from capsjax.ops.kernels.convolution_cpu import convolve_on_cpu
+from capsjax.ops.kernels.convolution_direct import Below, Pads
+from capsjax.ops.kernels.convolution_transformed import Keep
+from capsjax.ops.kernels.fast_or_plain import choose
+from capsjax.ops.windows import Size, each_axis
 
-Images = Float[Array, "batch _height _width _channels"]  # only the batch is the same in and out
-
-DIRECT_COST = 1.35  # for each multiplication, since the kernel's gradient runs at half speed
-MOST_SHRINKAGE = 4  # past this, the input's gradient by passes mostly multiplies zeros
+Images = Float[Array, "batch ..."]  # only the batch is the same in and out
 
 
-def convolve_plain(
-    x: Images, kernel: Kernel, *, stride: Size, padding: str, below: Below | None = None
+def convolve(
+    x: Images,
+    kernel: Array,
+    *,
+    stride: Size,
+    padding: str | Pads,
+    fast: bool | None = None,
+    below: Below | None = None,
+    keep: Keep | None = None,
 ) -> Images:
-    """Convolves `x` with XLA. `below` first passes it through a valid convolution and a ReLU."""
-    if below is not None:
-        x = convolve_plain(x, below[0], stride=below[2], padding="VALID")
-        x = jax.nn.relu(x + below[1][None, None, None])
-    return direct.convolve(x, kernel, stride, padding)
+    """Convolves `x`. `below` first passes it through a valid convolution and a ReLU.
 
-
-def convolve_fast(
-    x: Images, kernel: Kernel, *, stride: Size, padding: str, below: Below | None = None
-) -> Images:
-    """Equals `convolve_plain`, by a method that suits the shapes. Derivatives are reverse-mode."""
-    sides, window = x.shape[1:3], kernel.shape[:2]
+    `keep` may store the transformed kernel for later calls.
+    """
+    if x.ndim != 4:
+        return _by_two_axes(x, kernel, each_axis(stride, x.ndim - 2), str(padding), fast)
+    sides = x.shape[1:3]
     if below is not None:
         sides = direct.count_outputs(sides, below[0].shape, below[2])
-    pads = tuple(lax.padtype_to_pads(sides, window, both_axes(stride), padding))
-    padded = [side + sum(pad) for side, pad in zip(sides, pads, strict=True)]
-    outputs, batch = direct.count_outputs(padded, window, stride), nominal_batch(x.shape[0])
+    pads = direct.exact_pads(sides, kernel.shape, stride, padding)
 
-    # Of the three passes, the input's gradient does its work at each input position of a phase.
-    shrinkage = math.prod(direct.count_outputs(sides, (1, 1), stride)) / math.prod(outputs)
-    few_outputs = math.prod((batch, *outputs)) <= kernel.shape[3] <= kernel.shape[2]
-    each = DIRECT_COST if few_outputs else DIRECT_COST * (2 + shrinkage) / 3
+    def plain(x: Array, kernel: Array) -> Array:
+        return direct.convolve(direct.through(below, direct.convolve, x), kernel, stride, padding)
 
-    costs: dict[int | None, float] = {None: each * math.prod((batch, *outputs, kernel.size))}
-    if x.dtype.itemsize >= 4:  # the transform's rounding would swamp anything coarser
-        costs |= transformed.costs(batch, outputs, kernel.shape, stride).items()
-    if most_points := min(costs, key=costs.__getitem__):
-        return transformed.convolve(x, kernel, stride, pads, below, most_points)
+    def accelerator(x: Array, kernel: Array) -> Array:
+        x = direct.through(below, convolve_on_accelerator, x)
+        return convolve_on_accelerator(x, kernel, stride, pads)
 
-    if below is not None:
-        x = convolve_fast(x, below[0], stride=below[2], padding="VALID")
-        x = jax.nn.relu(x + below[1][None, None, None])
-    method = direct.by_taps if few_outputs or shrinkage > MOST_SHRINKAGE else direct.by_passes
-    return method(x, kernel, stride, pads)
+    cpu = partial(convolve_on_cpu, stride=stride, pads=pads, below=below, keep=keep)
+    with jax.named_scope("convolve"):  # by which benchmarks/h100.py finds its products
+        return choose(fast, x, kernel, plain=plain, cpu=cpu, accelerator=accelerator)
 
 
-def transposed_plain(x: Images, kernel: Kernel, *, stride: Size) -> Images:
-    """Makes a map `stride` times as large, as `flax.linen.ConvTranspose` does with SAME padding."""
-    return lax.conv_transpose(x, kernel, both_axes(stride), "SAME")
+def _by_two_axes(
+    x: Images, kernel: Array, strides: tuple[int, ...], padding: str, fast: bool | None
+) -> Images:
+    plane = partial(convolve, padding=padding, fast=fast)
+    if x.ndim == 3:
+        return plane(x[:, :, None], kernel[:, None], stride=(*strides, 1))[:, :, 0]
+    (pads,) = lax.padtype_to_pads(x.shape[1:2], kernel.shape[:1], strides[:1], padding)
+    x = jnp.pad(x, [(0, 0), pads, (0, 0), (0, 0), (0, 0)])
+    span = x.shape[1] - len(kernel) + 1
+    slices = [x[:, tap : tap + span : strides[0]] for tap in range(len(kernel))]
+    return _over_slices(partial(plane, stride=strides[1:]), slices, list(kernel))
 
 
-def transposed_fast(x: Images, kernel: Kernel, *, stride: Size) -> Images:
-    """Equals `transposed_plain`, which mostly multiplies zeros.
+def _over_slices(plane: Callable[..., Array], slices: list[Array], kernels: list[Array]) -> Array:
+    """Adds up what each of a kernel's planes makes of the slices under it."""
+    x = jnp.concatenate(slices, -1)
+    y = plane(x.reshape(-1, *x.shape[2:]), jnp.concatenate(kernels, 2))
+    return y.reshape(*x.shape[:2], *y.shape[1:])
 
-    Each phase of the output meets only some taps. So one unstrided convolution makes all the
-    phases side by side, as channels, and they are then interleaved.
+
+def _transposed_volume(
+    x: Images, kernel: Array, strides: tuple[int, ...], fast: bool | None
+) -> Images:
+    """Each of the `step` new slices that follow an old one has its own planes of the kernel."""
+    taps, step, depth = len(kernel), strides[0], x.shape[1]
+    before = taps - 1 if step >= taps else math.ceil((taps + step - 2) / 2)  # as in `lax`
+    padded = jnp.pad(x, [(0, 0), (taps, taps), (0, 0), (0, 0), (0, 0)])
+    plane, phases = partial(convolve_transposed, stride=strides[1:], fast=fast), []
+    for phase in range(step):
+        own = [tap for tap in range(taps) if (phase + tap - before) % step == 0]
+        starts = [taps + (phase + tap - before) // step for tap in own] or [0]
+        planes = [kernel[tap] for tap in own] or [jnp.zeros_like(kernel[0])]
+        y = _over_slices(plane, [padded[:, at : at + depth] for at in starts], planes)
+        phases.append(y.reshape(-1, 1, *y.shape[2:]))
+    return jnp.concatenate(phases, 1).reshape(-1, depth * step, *phases[0].shape[2:])
+
+
+def convolve_transposed(
+    x: Images, kernel: Array, *, stride: Size, fast: bool | None = None
+) -> Images:
+    """Makes a map `stride` times as large, as `flax.linen.ConvTranspose` does with SAME padding.
+
+    The plain path mostly multiplies zeros.
     """
-    (down, across), (batch, height, width, inputs) = both_axes(stride), x.shape
-    rows, columns = -(-kernel.shape[0] // down), -(-kernel.shape[1] // across)  # of a phase's taps
-    top, left = (max(kernel.shape[0] - down, 0) // 2, max(kernel.shape[1] - across, 0) // 2)
-    spare = (0, rows * down - kernel.shape[0]), (0, columns * across - kernel.shape[1])
-    phases = jnp.pad(jnp.flip(kernel, (0, 1)), (*spare, (0, 0), (0, 0)))
-    phases = jnp.flip(phases.reshape(rows, down, columns, across, inputs, -1), (0, 2))
-    phases = phases.transpose(0, 2, 4, 1, 3, 5).reshape(rows, columns, inputs, -1)
-    x = jnp.pad(x, ((0, 0), (rows - 1,) * 2, (columns - 1,) * 2, (0, 0)))
-    y = convolve_fast(x, phases, stride=1, padding="VALID")
-    y = y.reshape(batch, *y.shape[1:3], down, -1).swapaxes(2, 3)
-    y = y.reshape(batch, y.shape[1] * down, y.shape[3] * across, -1)
-    return y[:, top : top + height * down, left : left + width * across]
+    strides = each_axis(stride, x.ndim - 2)
+    if x.ndim == 3:
+        return convolve_transposed(x[:, :, None], kernel[:, None], stride=(*strides, 1), fast=fast)[
+            :, :, 0
+        ]
+    if x.ndim == 5:
+        return _transposed_volume(x, kernel, strides, fast)
+    if fast is not None and not fast:
+        return lax.conv_transpose(x, kernel, strides, "SAME")
+    corner = [max(taps - step, 0) // 2 for taps, step in zip(kernel.shape, strides, strict=False)]
+    sides = x.shape[1] * strides[0], x.shape[2] * strides[1]
+
+    def method(x: Array, kernel: Array, stride: Size, pads: Pads) -> Array:
+        return convolve(x, kernel, stride=stride, padding=pads)
+
+    return direct.spread(x, jnp.flip(kernel, (0, 1)), stride, corner, sides, method)

@@ -4,25 +4,29 @@ XLA's forward pass is quick on a CPU. Its gradients are not, and a strided one c
 times as long, so they are written out here. Maps are (batch, rows, columns, channels).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from capsjax.ops.kernels.fast_or_plain import nominal_batch, varying_together
+from capsjax.ops.capsules import widen
+from capsjax.ops.kernels.own_gradient import with_own_gradient
 from capsjax.ops.windows import Size, both_axes
 
 Kernel = Float[Array, "rows columns inputs outputs"]
 Below = tuple[Float[Array, "_ _ _ _"], Float[Array, " inputs"], Size]  # kernel, bias and stride
-Pads = tuple[tuple[int, int], ...]  # before and after, for rows and for columns
+Pads = tuple[tuple[int, int], ...]  # before and after, for rows and for columns. Below 0 crops.
+Method = Callable[[Array, Array, Size, Pads], Array]  # takes the input, kernel, stride and margins
 
-PATCH_FLOATS = 2**21  # of one block's patches: enough to share between cores, yet in cache
-LONE_POSITIONS = 16 * 16  # from here on, one image makes a product long enough to be a block
-LARGE_POSITIONS = 64 * 64  # from here on, copying patches costs more than a convolution by `g`
+# The kernel's gradient takes a block of images at a time: enough to make a long product, and yet
+# few enough to stay in cache. Within these bounds, as many images as channels was quickest.
+LEAST_IMAGES, MOST_IMAGES, BLOCK_POSITIONS = 8, 32, 2048
+WIDE = 32 * 64  # inputs times outputs, from which each phase repays a convolution of its own
 
 
 def count_outputs(sides: Sequence[int], window: Sequence[int], stride: Size) -> tuple[int, int]:
@@ -30,17 +34,38 @@ def count_outputs(sides: Sequence[int], window: Sequence[int], stride: Size) -> 
     return (sides[0] - window[0]) // down + 1, (sides[1] - window[1]) // across + 1
 
 
-def convolve(x: Array, kernel: Array, stride: Size, pads: Any) -> Array:
-    layouts = "NHWC", "HWIO", "NHWC"
-    if (
-        x.shape[2] == kernel.shape[1] == 1 < x.shape[1]
-    ):  # a CPU works along rows, so lay a signal down
-        turned = both_axes(stride)[::-1], pads if isinstance(pads, str) else pads[::-1]
+def exact_pads(sides: Sequence[int], window: Sequence[int], stride: Size, pads: Any) -> Pads:
+    """Gives margins with the same outputs as `pads`, which leave no row or column unread."""
+    if isinstance(pads, str):
+        pads = lax.padtype_to_pads(sides, window[:2], both_axes(stride), pads)
+    axes = zip(sides, window[:2], both_axes(stride), pads, strict=True)
+    return tuple((a, b - (side + a + b - taps) % step) for side, taps, step, (a, b) in axes)
+
+
+def padded(x: Array, pads: Pads, axis: int = 1) -> Array:
+    """Adds margins of 0, or crops. Rows are along `axis`."""
+    margins = [(0, 0)] * axis + list(pads) + [(0, 0)] * (x.ndim - axis - len(pads))
+    return lax.pad(x, np.zeros((), x.dtype), [(*pad, 0) for pad in margins])
+
+
+def convolve(x: Array, kernel: Array, stride: Size, pads: Any, dilation: Size = 1) -> Array:
+    steps, gaps = both_axes(stride), both_axes(dilation)
+    if x.shape[2] == kernel.shape[1] == 1 < x.shape[1]:  # a CPU works along rows: lay a signal down
+        turned = steps[::-1], pads if isinstance(pads, str) else pads[::-1], gaps[::-1]
         return convolve(x.swapaxes(1, 2), kernel.swapaxes(0, 1), *turned).swapaxes(1, 2)
-    return lax.conv_general_dilated(x, kernel, both_axes(stride), pads, dimension_numbers=layouts)
+    return lax.conv_general_dilated(x, kernel, steps, pads, None, gaps, ("NHWC", "HWIO", "NHWC"))
 
 
-def _slices(x: Array, taps: int, stride: int, axis: int) -> list[Array]:
+def through(below: Below | None, method: Method, x: Array) -> Array:
+    """Passes `x` through any layer below, which is a valid convolution and a ReLU."""
+    if below is None:
+        return x
+    kernel, bias, stride = below
+    x = method(x, kernel, stride, exact_pads(x.shape[1:3], kernel.shape, stride, "VALID"))
+    return jax.nn.relu(x + bias[None, None, None])
+
+
+def slices(x: Array, taps: int, stride: int, axis: int) -> list[Array]:
     """Gives what each tap sees along one axis."""
     span = (x.shape[axis] - taps) // stride * stride + 1
     return [lax.slice_in_dim(x, tap, tap + span, stride, axis) for tap in range(taps)]
@@ -48,81 +73,93 @@ def _slices(x: Array, taps: int, stride: int, axis: int) -> list[Array]:
 
 def shifts(x: Array, window: Sequence[int], stride: Size, axis: int = 1) -> Array:
     """Stacks what each tap of a kernel sees, along two new first axes. Rows are along `axis`."""
-    x = jnp.stack(_slices(x, window[1], both_axes(stride)[1], axis + 1))
-    return jnp.stack(_slices(x, window[0], both_axes(stride)[0], axis + 1))
+    x = jnp.stack(slices(x, window[1], both_axes(stride)[1], axis + 1))
+    return jnp.stack(slices(x, window[0], both_axes(stride)[0], axis + 1))
 
 
 def by_taps(x: Array, kernel: Kernel, stride: Size, pads: Pads) -> Array:
     """Takes one product for each tap. With few outputs, this lets the cores share the work."""
-    x = shifts(jnp.pad(x, ((0, 0), *pads, (0, 0))), kernel.shape, stride)
+    x = shifts(padded(x, pads), kernel.shape, stride)
     kernel = kernel.reshape(-1, *kernel.shape[2:])
     y = x.reshape(len(kernel), -1, x.shape[-1]) @ kernel
     return y.sum(0).reshape(*x.shape[2:5], -1)
 
 
 def by_passes(x: Array, kernel: Kernel, stride: Size, pads: Pads) -> Array:
-    """Takes XLA's forward pass, and a method of our own for each gradient."""
-    return _by_passes(*varying_together(x, kernel), stride, pads)
+    """Makes each gradient a convolution of its own, in the one layout that a CPU runs quickly.
+
+    Autodiff names other layouts, which XLA mends only outside loops.
+    """
+    plain = partial(convolve, stride=stride, pads=pads)
+
+    def backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+        x, kernel = saved
+        if x.shape[3] <= 3 and max(both_axes(stride)) > 1:  # XLA is quick at an image's channels
+            (for_x,) = jax.vjp(lambda x: plain(x, kernel), x)[1](g)
+        else:
+            for_x = spread(g, kernel.mT, stride, (pads[0][0], pads[1][0]), x.shape[1:3], convolve)
+        return for_x, _kernel_gradient(x, g, stride, pads).astype(kernel.dtype)
+
+    return with_own_gradient(plain, None, backward, x, kernel)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _by_passes(x: Array, kernel: Array, stride: Size, pads: Pads) -> Array:
-    return convolve(x, kernel, stride, pads)
+def _kernel_gradient(x: Array, g: Array, stride: Size, pads: Pads) -> Array:
+    """Convolves the input by its output's gradient, with the batch in the place of the channels."""
+
+    def of_block(x: Array, g: Array) -> Array:
+        return widen(convolve(x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3), 1, pads, stride))
+
+    batch, filling = x.shape[0], BLOCK_POSITIONS // (g.shape[1] * g.shape[2])
+    most = max(LEAST_IMAGES, min(MOST_IMAGES, x.shape[3]), filling)
+    if not isinstance(batch, int) or batch <= 2 * most:  # an export's batch is a symbol
+        return of_block(x, g).transpose(1, 2, 0, 3)
+    size = next((n for n in range(most, 2 * most) if batch % n == 0), most)
+    x, g = (padded(y, ((0, -batch % size),), 0).reshape(-1, size, *y.shape[1:]) for y in (x, g))
+    one = jax.eval_shape(of_block, x[0], g[0])
+    start = jnp.zeros_like(g, one.dtype, one.shape)
+    total = lax.scan(lambda total, block: (total + of_block(*block), None), start, (x, g))[0]
+    return total.transpose(1, 2, 0, 3)
 
 
-def _forward(x: Array, kernel: Array, stride: Size, pads: Pads) -> tuple[Array, Any]:
-    return convolve(x, kernel, stride, pads), (x, kernel)
+def spread(
+    x: Array,
+    kernel: Array,
+    stride: Size,
+    corner: Sequence[int],
+    sides: Sequence[int],
+    method: Method,
+) -> Array:
+    """Adds up a copy of the kernel for each position of `x`, with the copies a stride apart.
 
-
-def _backward(stride: Size, pads: Pads, saved: Any, g: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    return _input_gradient(x, kernel, g, stride, pads), _kernel_gradient(x, kernel, g, stride, pads)
-
-
-_by_passes.defvjp(_forward, _backward)
-
-
-def _input_gradient(x: Array, kernel: Array, g: Array, stride: Size, pads: Pads) -> Array:
-    """Each phase of the input meets only some taps, and gets an unstrided convolution of `g`."""
+    This is a transposed convolution, of which it gives the `sides` that start at `corner`. Each
+    phase of the result meets only some taps. So one unstrided convolution, by `method`, makes all
+    the phases side by side, as channels, and they are then interleaved.
+    """
     down, across = strides = both_axes(stride)
-    sizes = -(-x.shape[1] // down), -(-x.shape[2] // across)
+    rows, columns = taps = -(-kernel.shape[0] // down), -(-kernel.shape[1] // across)  # of a phase
+    spare = (0, rows * down - kernel.shape[0]), (0, columns * across - kernel.shape[1])
+    phases = jnp.pad(kernel, (*spare, (0, 0), (0, 0)))
+    phases = jnp.flip(phases.reshape(rows, down, columns, across, x.shape[3], -1), (0, 2))
+    phases = phases.transpose(0, 2, 4, 1, 3, 5).reshape(rows, columns, x.shape[3], -1)
+    pads = tuple(
+        (count - 1 - start // step, -(-(start + side) // step) - have)
+        for count, start, side, step, have in zip(
+            taps, corner, sides, strides, x.shape[1:3], strict=True
+        )
+    )
 
-    def one_phase(*phase: int) -> Array:
-        taps, margins = kernel, []
-        for axis in (0, 1):
-            ahead, first = divmod(phase[axis] + pads[axis][0], strides[axis])
-            if first >= kernel.shape[axis]:  # a stride longer than the kernel skips this phase
-                return jnp.zeros_like(x, shape=(x.shape[0], *sizes, x.shape[3]))
-            taps = lax.slice_in_dim(taps, first, None, strides[axis], axis)
-            margins.append((taps.shape[axis] - 1 - ahead, sizes[axis] + ahead - g.shape[axis + 1]))
-        return convolve(g, jnp.flip(taps, (0, 1)).mT, 1, margins)
+    def one_phase(kernel: Array, *phase: int) -> Array:
+        """Leaves out a first row or column of taps that is only padding."""
+        i, j = (int(taps[n] > 1 and phase[n] + spare[n][1] >= strides[n]) for n in (0, 1))
+        (top, bottom), (left, right) = pads
+        return method(x, kernel[i:, j:], 1, ((top - i, bottom), (left - j, right)))
 
-    rows = [jnp.stack([one_phase(a, b) for b in range(across)], 3) for a in range(down)]
-    whole = jnp.stack(rows, 2).reshape(x.shape[0], sizes[0] * down, sizes[1] * across, -1)
-    return whole[:, : x.shape[1], : x.shape[2]]
-
-
-def _kernel_gradient(x: Array, kernel: Array, g: Array, stride: Size, pads: Pads) -> Array:
-    """Multiplies patches by `g`, a few images at a time, unless the maps are large."""
-    batch, positions, taps = x.shape[0], g.shape[1] * g.shape[2], kernel[..., 0].size
-    strides = both_axes(stride)
-    if strides == (1, 1) and positions >= LARGE_POSITIONS:
-        # Autodiff would name other layouts, which XLA runs a hundred times slower inside a loop.
-        swapped = convolve(x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3), 1, pads)
-        return swapped.transpose(1, 2, 0, 3)
-    most = 1 if positions >= LONE_POSITIONS else PATCH_FLOATS // (positions * taps)
-    sizes = range(1, min(nominal_batch(batch), most) + 1)
-    size = max((n for n in sizes if isinstance(batch, int) and batch % n == 0), default=1)
-
-    def add_block(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-        patches, g = jnp.pad(block[0], ((0, 0), *pads, (0, 0))), block[1]
-        for axis in (2, 1):
-            patches = jnp.concatenate(
-                _slices(patches, kernel.shape[axis - 1], strides[axis - 1], axis), -1
-            )
-        return total + jnp.einsum("bhwt,bhwo->to", patches, g, preferred_element_type=wide), None
-
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    blocks = x.reshape(-1, size, *x.shape[1:]), g.reshape(-1, size, *g.shape[1:])
-    start = jnp.zeros_like(kernel, wide, shape=(taps, kernel.shape[3]))
-    return lax.scan(add_block, start, blocks)[0].reshape(kernel.shape).astype(kernel.dtype)
+    if kernel[0, 0].size >= WIDE and spare != ((0, 0), (0, 0)):
+        parts = zip(jnp.split(phases, down * across, 3), np.ndindex(strides), strict=True)
+        y = jnp.concatenate([one_phase(part, *phase) for part, phase in parts], 3)
+    else:
+        y = method(x, phases, 1, pads)
+    y = y.reshape(*y.shape[:3], down, -1).swapaxes(2, 3)
+    y = y.reshape(y.shape[0], y.shape[1] * down, y.shape[3] * across, -1)
+    top, left = corner[0] % down, corner[1] % across
+    return y[:, top : top + sides[0], left : left + sides[1]]

@@ -1,112 +1,117 @@
 """Convolution by Toom-Cook's transform, which leaves one matrix product at each of a few points.
 
-A strided convolution is a sum of unstrided ones, one for each phase of rows and of columns. Inside
-this file maps are position-major, (rows, columns, batch, channels), so that a transform along rows
-or columns is one matrix product with a long contiguous axis.
+Inside this file maps are position-major, (rows, columns, batch, channels), so that a transform
+along rows or columns is one matrix product with a long contiguous axis. Those matrices span the
+whole map, so the method suits small maps alone.
 """
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from capsjax.ops.kernels.convolution_direct import Below, Kernel, Pads, count_outputs, shifts
-from capsjax.ops.kernels.toom_cook import MAX_POINTS, MAX_TAPS, Transform, transform
+from capsjax.ops.kernels.convolution_direct import (
+    Below,
+    Kernel,
+    Pads,
+    count_outputs,
+    padded,
+    shifts,
+)
+from capsjax.ops.kernels.toom_cook import MAX_POINTS, MAX_TAPS, count_points, transform
 from capsjax.ops.windows import Size, both_axes
 
-KERNEL_ROWS = 32  # transforming the kernel for one point costs as much as so many rows of a product
-COPY_COST = 100  # in multiplications, of the passes over memory that each transformed number takes
+Keep = Callable[[str, Callable[[], Array]], Array]  # gives a named array, made now or earlier
 
 
-class Piece(NamedTuple):
-    """These are some taps along one axis of the kernel: from `first`, a stride apart."""
+class Tiling(NamedTuple):
+    """Each field has one number for the rows and one for the columns."""
 
-    first: int
-    taps: int
-    transform: Transform
-
-
-def _pieces(outputs: int, taps: int, stride: int, most_points: int) -> list[Piece]:
-    phases = [range(first, taps, stride) for first in range(stride)]
-    runs = [x[i : i + MAX_TAPS] for x in phases for i in range(0, len(x), MAX_TAPS)]
-    return [Piece(x[0], len(x), transform(outputs, len(x), most_points)) for x in runs]
+    tiles: tuple[int, ...]
+    points: tuple[int, ...]  # in each tile
 
 
-def costs(
-    batch: int, outputs: tuple[int, int], shape: tuple[int, ...], stride: Size
-) -> dict[int, float]:
-    """Counts multiplications for a kernel of `shape`, under each limit on a tile's side.
+def tilings(outputs: Sequence[int], window: Sequence[int], stride: Size) -> list[Tiling]:
+    """Lists the ways to cover the outputs with equal tiles, up to the largest accurate ones.
 
     Large tiles need fewer products, and small ones a smaller transformed kernel.
     """
-    products, strides = shape[2] * shape[3], both_axes(stride)
-    longest = min(max(-(-shape[axis] // strides[axis]) for axis in (0, 1)), MAX_TAPS)
-    moving = (COPY_COST + sum(outputs)) * sum(shape[2:])
-
-    def cost(most_points: int) -> float:
-        axes = (_pieces(outputs[axis], shape[axis], strides[axis], most_points) for axis in (0, 1))
-        pairs = [(down.transform, across.transform) for down, across in itertools.product(*axes)]
-        return sum(
-            a.points
-            * b.points
-            * (a.tiles * b.tiles * batch * (products + moving) + KERNEL_ROWS * products)
-            for a, b in pairs
-        )
-
-    return {most: cost(most) for most in range(MAX_POINTS, longest, -1)}
+    along_each = []
+    for count, taps, step in zip(outputs, window[:2], both_axes(stride), strict=True):
+        largest = MAX_POINTS + 1 - min(-(-taps // step), MAX_TAPS)
+        choices = sorted({-(-count // size) for size in range(1, largest + 1)})
+        along_each.append([(n, count_points(-(-count // n), taps, step)) for n in choices])
+    return [Tiling(*zip(*pair, strict=True)) for pair in itertools.product(*along_each)]
 
 
 def convolve(
-    x: Array, kernel: Kernel, stride: Size, pads: Pads, below: Below | None, most_points: int
+    x: Array,
+    kernel: Kernel,
+    stride: Size,
+    pads: Pads,
+    tiles: tuple[int, ...],
+    rounds: int = 1,
+    below: Below | None = None,
+    keep: Keep | None = None,
 ) -> Array:
-    """Takes and gives (batch, rows, columns, channels). `below`'s output never exists whole."""
+    """Takes and gives (batch, rows, columns, channels).
+
+    The result is a sum over the points. To save memory, it may take them in several `rounds`, whose
+    transformed arrays the backward pass then makes again.
+    """
     batch, x = x.shape[0], x.transpose(1, 2, 0, 3)
-    if below is not None:
-        # `below` is a product of patches. Its bias meets a constant 1, so that padding stays 0.
-        x = jnp.moveaxis(shifts(x, below[0].shape, below[2], axis=0), -1, 2)
-        rows = [row.reshape(-1, *row.shape[2:]) for row in x]  # XLA joins a mere pair slowly
-        x = jnp.concatenate([*rows, jnp.ones_like(rows[0][:1])])
-        x = jnp.pad(x, ((0, 0), *pads, (0, 0)))
-        lift = jnp.concatenate([below[0].reshape(-1, below[1].size), below[1][None]])
-        axis = 1
+    x = padded(x, pads, 0) if below is None else _lifted(x, below, pads)
+    outputs = count_outputs(x.shape, kernel.shape, stride)
+    down, across = map(transform, outputs, kernel.shape, both_axes(stride), tiles)
+
+    def part(for_kernel: Any, for_image: Any, for_result: Any) -> Array:
+        """Each argument has a row for each of some points along the map's rows."""
+
+        def transformed_kernel() -> Array:
+            return _on_both_axes(for_kernel, across.kernel, kernel).reshape(-1, *kernel.shape[2:])
+
+        name = f"for {outputs} in {tiles} tiles"
+        w = keep(name, transformed_kernel) if keep else transformed_kernel()
+        maps = _on_both_axes(for_image, across.image, x).reshape(len(w), -1, w.shape[1])
+        return _on_both_axes(for_result.T, across.out, _product(maps, w))
+
+    # The tiles along a row share one product. Each row of tiles gets a copy of the kernel, since
+    # to join those too, the far larger maps would have to be copied.
+    matrices = down.kernel.repeat(tiles[0], 0), down.image, down.out.T
+    if rounds == 1:
+        y = part(*matrices)
     else:
-        x, axis = jnp.pad(x, (*pads, (0, 0), (0, 0))), 0
-    outputs, strides = count_outputs(x.shape[axis:], kernel.shape, stride), both_axes(stride)
-
-    def one_piece(*piece: Piece) -> Array:
-        part, w = x, kernel
-        for side, (first, taps, _) in enumerate(piece):
-            last = first + (taps - 1) * strides[side]
-            w = lax.slice_in_dim(w, first, last + 1, strides[side], side)
-            last += (outputs[side] - 1) * strides[side]
-            part = lax.slice_in_dim(part, first, last + 1, strides[side], axis + side)
-        if below is not None:
-            part = jnp.einsum("tn,tc->nc", part.reshape(len(lift), -1), lift, precision="highest")
-            part = jax.nn.relu(part)
-        return _unstrided(part, w, piece[0].transform, piece[1].transform)
-
-    axes = (
-        _pieces(outputs[side], kernel.shape[side], strides[side], most_points) for side in (0, 1)
-    )
-    y = sum(itertools.starmap(one_piece, itertools.product(*axes)))
-    return jnp.reshape(y, (*outputs, batch, -1)).transpose(2, 0, 1, 3)
+        spare = (0, -len(down.image) % rounds), (0, 0)
+        parts = [np.pad(m, spare).reshape(rounds, -1, m.shape[1]) for m in matrices]
+        one = jax.eval_shape(part, *(m[0] for m in parts))
+        add = jax.checkpoint(lambda y, some: (y + part(*some), None), prevent_cse=False)
+        y = lax.scan(add, jnp.zeros_like(x, one.dtype, one.shape), parts)[0]
+    return y.reshape(*outputs, batch, -1).transpose(2, 0, 1, 3)
 
 
-def _unstrided(x: Array, w: Array, down: Transform, across: Transform) -> Array:
-    points, (inputs, outputs) = down.points * across.points, w.shape[2:]
-    x = _on_both_axes(down.image, across.image, x)
-    x = x.reshape(down.points, down.tiles, across.points, -1).swapaxes(1, 2)
-    w = _on_both_axes(down.kernel, across.kernel, w)
-    y = _product(x.reshape(points, -1, inputs), w.reshape(points, inputs, outputs))
-    y = y.reshape(down.points, across.points, down.tiles, -1).swapaxes(1, 2)
-    return _on_both_axes(down.out, across.out, y)
+def _lifted(x: Array, below: Below, pads: Pads) -> Array:
+    """Computes `below` as a product of patches, whose large result is position-major at once."""
+    kernel, bias, stride = below
+    # Rows and columns that are cropped need no patches. The bias meets a constant 1, so that
+    # padding stays 0.
+    crops = tuple((0, min(b, 0) * n) for (_, b), n in zip(pads, both_axes(stride), strict=True))
+    x = jnp.moveaxis(shifts(padded(x, crops, 0), kernel.shape, stride, axis=0), -1, 2)
+    rows = [row.reshape(-1, *row.shape[2:]) for row in x]  # XLA joins a mere pair slowly
+    x = jnp.concatenate([*rows, jnp.ones_like(rows[0][:1])])
+    x = padded(x, tuple((a, max(b, 0)) for a, b in pads))
+    lift = jnp.concatenate([kernel.reshape(-1, bias.size), bias[None]])
+    y = jnp.einsum("tn,tc->nc", x.reshape(len(lift), -1), lift, precision="highest")
+    return jax.nn.relu(y).reshape(*x.shape[1:], bias.size)
 
 
-def _on_both_axes(down: np.ndarray, across: np.ndarray, x: Array) -> Array:
+def _on_both_axes(down: Any, across: np.ndarray, x: Array) -> Array:
     x = _product(jnp.asarray(down, x.dtype), x.reshape(down.shape[1], -1))
+    if across.size == 1:  # as for a signal, where this matrix is the number 1
+        return x
     across = np.broadcast_to(across, (len(down), *across.shape))
     return _product(jnp.asarray(across, x.dtype), x.reshape(len(down), across.shape[2], -1))
 

@@ -7,13 +7,13 @@ the vector lanes. Children are in `groups` of a `few`, since XLA fuses only shor
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
 from capsjax.ops.em import VoteSums
-from capsjax.ops.kernels.fast_or_plain import fused_sum, varying_together
+from capsjax.ops.kernels.fast_or_plain import fused_sum
+from capsjax.ops.kernels.own_gradient import with_own_gradient
 
 Votes = Float[Array, "groups few j d n"]
 ByLink = Float[Array, "groups few j n"]
@@ -23,20 +23,21 @@ LONGEST_SUM = 8  # of a group's children; longer ones are no faster
 
 
 def sums_in_lanes(votes: Float[Array, "i j d n"], positions: tuple[int, ...]) -> VoteSums:
-    """Equals `em.plain_sums`, whose `positions` are `n` here. Derivatives are reverse-mode."""
+    """Equals `em.plain_sums`, whose `positions` are `n` here."""
     children, parents, dim, n = votes.shape
     few = max(size for size in range(1, LONGEST_SUM + 1) if children % size == 0)
     links = children // few, few, parents
     votes = lax.optimization_barrier(votes.reshape(*links, dim, n))
 
     def moments(share: Array) -> tuple[Array, Array]:
-        both = _moments(*varying_together(votes, _to_lanes(share.reshape(n, *links))))
+        share = _to_lanes(share.reshape(n, *links))
+        both = with_own_gradient(_moments, _moments_forward, _moments_backward, votes, share)
         mean, variance = (_from_lanes(x).reshape(*positions, parents, dim) for x in both)
         return mean, variance
 
     def distances(mean: Array, scale: Array) -> Array:
         both = (_to_lanes(x.reshape(n, parents, dim)) for x in (mean, scale))
-        squares = _distances(*varying_together(votes, *both))
+        squares = with_own_gradient(_distances, None, _distances_backward, votes, *both)
         return _from_lanes(squares).reshape(*positions, children, parents)
 
     return VoteSums(moments, distances)
@@ -59,7 +60,6 @@ def _over_children(weights: ByLink, terms: Votes) -> ByParent:
     return fused_sum(weights[:, :, :, None] * terms, 1).sum(0)
 
 
-@jax.custom_vjp
 def _moments(votes: Votes, share: ByLink) -> tuple[ByParent, ByParent]:
     mean = _over_children(share, votes)
     return mean, _over_children(share, jnp.square(votes - _for_votes(mean)))
@@ -79,10 +79,6 @@ def _moments_backward(saved: Any, cotangents: tuple[ByParent, ByParent]) -> tupl
     return d_votes, fused_sum(d_mean * votes + d_variance * jnp.square(votes - mean), 3)
 
 
-_moments.defvjp(_moments_forward, _moments_backward)
-
-
-@jax.custom_vjp
 def _distances(votes: Votes, mean: ByParent, scale: ByParent) -> ByLink:
     return fused_sum(jnp.square((votes - _for_votes(mean)) * _for_votes(scale)), 3)
 
@@ -92,6 +88,3 @@ def _distances_backward(saved: Any, g: ByLink) -> tuple[Votes, ByParent, ByParen
     slope, offset = 2 * jnp.square(scale), votes - _for_votes(mean)
     d_votes = g[:, :, :, None] * _for_votes(slope) * offset
     return d_votes, -slope * _over_children(g, offset), 2 * scale * _over_children(g, offset**2)
-
-
-_distances.defvjp(lambda *arrays: (_distances(*arrays), arrays), _distances_backward)

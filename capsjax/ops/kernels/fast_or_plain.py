@@ -1,29 +1,58 @@
-"""What the fast paths share: the choice between a path and its plain twin, and a few helpers."""
+"""What the fast paths share: the choice among them and their plain twin, and a few helpers."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array, lax
 
+# Inside `with known_platform("cpu")`, or any other name, only that platform's path is traced.
+known_platform = jax.make_user_context()
+
+
+def platform() -> str:
+    """Names the platform whose paths this process runs."""
+    return known_platform.value or jax.default_backend()
+
 
 def choose(
-    fast: bool | None, quick: Callable[..., Any], plain: Callable[..., Any], *args: Any
+    fast: bool | None,
+    *args: Any,
+    plain: Callable[..., Any],
+    cpu: Callable[..., Any],
+    accelerator: Callable[..., Any] | None = None,
 ) -> Any:
-    """Calls `quick` if `fast`, `plain` if not, and for None `quick` on a CPU only.
+    """Calls `plain` if `fast` is False, and otherwise the path for the platform.
 
-    None is settled when the program is lowered, so an export gets its target's path.
+    Unless the platform is known, both paths are traced, and JAX keeps one when it lowers the
+    program. So an export gets its target's path. The accelerator's is `plain` by default.
     """
-    if fast is None:
-        return lax.platform_dependent(*args, cpu=quick, default=plain)
-    return (quick if fast else plain)(*args)
+    accelerator = accelerator or plain
+    if fast is not None and not fast:
+        return plain(*args)
+    if known_platform.value:
+        return (cpu if known_platform.value == "cpu" else accelerator)(*args)
+    paths = {"cpu": for_platform(cpu, "cpu"), "default": for_platform(accelerator, "gpu")}
+    return lax.platform_dependent(*args, **paths)
+
+
+def for_platform(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """Makes `function` trace one platform's paths alone, by default those of this process."""
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        with known_platform(name or platform()):
+            return function(*args, **options)
+
+    return call
 
 
 def fused_sum(terms: Array, axis: int) -> Array:
     """Sums along a short axis, spelt so that XLA compiles one loop for the sum and its terms.
 
-    It hands `jnp.sum` to a library, which may first write the terms out. This has no derivative.
+    On a CPU it hands `jnp.sum` to a library, which may first write the terms out.
     """
     return lax.reduce(terms, np.zeros((), terms.dtype), lambda a, b: a - (-b), (axis,))
 
@@ -31,13 +60,3 @@ def fused_sum(terms: Array, axis: int) -> Array:
 def nominal_batch(size: Any) -> int:
     """Returns the batch size to plan for. An export's symbolic size counts as a large batch."""
     return size if isinstance(size, int) else 128  # the batch of the paper's network
-
-
-def varying_together(*arrays: Array) -> list[Array]:
-    """Marks each array as varying over every `shard_map` axis that any of them does.
-
-    A `custom_vjp` must return cotangents typed as its inputs, and a weight's cotangent varies
-    with the data. Adding zero, which XLA removes, lets JAX insert the sum over devices.
-    """
-    zero = sum(jnp.zeros_like(array, shape=(), dtype=jnp.int32) for array in arrays)
-    return [array + jnp.asarray(zero).astype(array.dtype) for array in arrays]

@@ -5,52 +5,82 @@ follow from the dot products of the votes with each other. The iterations then n
 numbers, and read the votes twice in all. The bias counts as one more vote, whose coupling is 1.
 """
 
-from functools import partial
+from collections.abc import Iterable
+from functools import reduce
 from itertools import combinations_with_replacement
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from capsjax.ops.dynamic import route_dynamic
-from capsjax.ops.votes import Votes, couple
+from capsjax.ops.dynamic import routing
+from capsjax.ops.votes import Votes, check_iterations
 
 MOST_CHILDREN = 4  # past this, the pairs of votes outnumber the passes that they save
+FEW_PARENTS = 4  # up to here, a sum over them is quicker term by term than as a reduction
 
 
 def route_by_sums(
     votes: Votes, bias: Array | None, *, num_iterations: int, leaky: bool, stop_gradient: bool
 ) -> Array:
     """Gives the parents' poses by Procedure 1 as it is written."""
-    bias = jnp.zeros(votes.shape[-2:]) if bias is None else bias
-    softmax = partial(couple, leaky=leaky)
-    return route_dynamic(votes, bias, num_iterations, softmax, stop_gradient)[0]
+    return routing(votes, num_iterations, bias=bias, leaky=leaky, stop_gradient=stop_gradient)
 
 
 def route_by_products(
     votes: Votes, bias: Array | None, *, num_iterations: int, leaky: bool, stop_gradient: bool
 ) -> Array:
-    """Equals `route_by_sums`. Inside, the positions come last, where they fill a CPU's vectors."""
+    """Equals `route_by_sums`. Inside, each child has arrays of its own, (parents, positions), so
+    that the iterations are elementwise, and XLA fuses them into a few kernels."""
+    check_iterations(num_iterations)
     *positions, children, parents, dim = votes.shape
-    terms = list(jnp.unstack(jnp.moveaxis(votes, -3, 0).reshape(children, -1, parents, dim)))
+    # The barriers keep XLA from computing their operands again in each kernel that reads them.
+    votes = lax.optimization_barrier(jnp.moveaxis(votes, -3, 0))
+    terms = list(jnp.unstack(votes.reshape(children, -1, parents, dim)))
     if bias is not None:
         terms.append(jnp.broadcast_to(bias.astype(votes.dtype), terms[0].shape))
     places = range(len(terms))
     pairs = combinations_with_replacement(places, 2)
-    # The barriers keep XLA from computing these again for each number of a pose.
     dots = lax.optimization_barrier({(i, k): (terms[i] * terms[k]).sum(-1).T for i, k in pairs})
-    products = [jnp.stack([dots[min(i, k), max(i, k)] for i in places]) for k in places]
 
-    logits = jnp.zeros_like(products[0][:children])
-    for _ in range(num_iterations):
-        couplings = couple(logits, 1, leaky)
-        couplings = lax.stop_gradient(couplings) if stop_gradient else couplings
-        if bias is not None:
-            couplings = jnp.concatenate([couplings, jnp.ones_like(couplings[:1])])
-        along_input = sum(couplings[k][None] * products[k] for k in places)  # û · s
-        squared = sum((couplings * along_input)[k] for k in places)  # |s|²
+    def advance(logits: list[Array], couplings: list[Any]) -> tuple[list[Array], list[Array]]:
+        """Gives the next logits, and each term's share in the parents' poses."""
+        c = [*couplings, 1.0]  # of the bias, if there is one
+        along = [_total(c[k] * dots[min(i, k), max(i, k)] for k in places) for i in places]  # û · s
+        squared = _total(c[i] * along[i] for i in places)  # |s|²
         zero = squared <= 0
-        shrink = jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)) / (1 + squared))[None]
-        logits += (along_input * shrink)[:children]
-    shares = lax.optimization_barrier((couplings * shrink).swapaxes(1, 2))
-    poses = sum(shares[k][..., None] * terms[k] for k in places)
+        shrink = jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)) / (1 + squared))
+        logits = [b + x * shrink for b, x in zip(logits, along, strict=False)]
+        return logits, [c[i] * shrink for i in places]
+
+    def iterate(_: int, carry: Any) -> Any:
+        couplings = [_couple(b, leaky) for b in carry[0]]
+        return advance(carry[0], lax.stop_gradient(couplings) if stop_gradient else couplings)
+
+    start = advance([jnp.zeros_like(dots[0, 0])] * children, [1 / (parents + leaky)] * children)
+    shares = lax.fori_loop(1, num_iterations, iterate, start, unroll=True)[1]
+    shares = lax.optimization_barrier([share.T for share in shares])
+    poses = _total(share[..., None] * term for share, term in zip(shares, terms, strict=True))
     return jnp.reshape(poses, (*positions, parents, dim))
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return reduce(jnp.add, terms)
+
+
+def _couple(logits: Array, leaky: bool) -> Array:
+    """Takes the softmax over the first axis, spelt so that XLA does not know it for one.
+
+    On a GPU it would try to fuse all the iterations into the softmax, which takes it minutes.
+    """
+
+    def over_parents(function: Any, x: Array) -> Array:
+        if len(x) <= FEW_PARENTS:
+            return reduce(function, jnp.split(x, len(x)))
+        return lax.optimization_barrier(function.reduce(x, 0, keepdims=True))
+
+    top = over_parents(jnp.maximum, lax.stop_gradient(logits))
+    top = jnp.maximum(top, 0) if leaky else top
+    weights = jnp.exp(logits - top)
+    total = over_parents(jnp.add, weights)
+    return weights / (total + jnp.exp(-top) if leaky else total)

@@ -10,7 +10,7 @@ time, which stays in cache. Axes: i child, j parent, k child's pose, d parent's 
 n the pair (i, k) within a block.
 """
 
-import math
+import itertools
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,8 @@ from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
 from capsjax.ops.dynamic import routing
-from capsjax.ops.kernels.fast_or_plain import fused_sum, nominal_batch, varying_together
+from capsjax.ops.kernels.fast_or_plain import fused_sum, nominal_batch
+from capsjax.ops.kernels.own_gradient import with_own_gradient
 from capsjax.ops.kernels.vote_products import Poses, Weights, cast_votes
 from capsjax.ops.votes import check_iterations, couple
 
@@ -30,6 +31,7 @@ BLOCK_FLOATS = 700_000  # a block's largest array: enough to share between cores
 KEPT_FLOATS = 2**25  # 128 MiB: to bound memory, the backward pass recomputes larger couplings
 
 Bias = Float[Array, "parents d"]
+Blocks = tuple[Float[Array, "blocks i k b"], Float[Array, "blocks j n d"]]  # of u and of W
 
 
 def route_plain(
@@ -55,16 +57,20 @@ def route_blocked(
     leaky: bool = False,
     stop_gradient: bool = False,
 ) -> Float[Array, "batch parents d"]:
-    """Equals `route_plain`, but never forms the votes. It has reverse-mode derivatives only."""
+    """Equals `route_plain`, but never forms the votes."""
     check_iterations(num_iterations)
-    poses, weights, bias = varying_together(widen(poses), widen(weights), widen(bias))
-    children, parents, k, d = weights.shape
+    children, parents, k, _ = weights.shape
     num_blocks = _count_blocks(children, parents * k * nominal_batch(poses.shape[0]))
     spare = -children % num_blocks  # children with pose 0 add nothing
-    flat = jnp.pad(poses, ((0, 0), (0, spare), (0, 0))).reshape(-1, (children + spare) * k)
-    ws = jnp.pad(weights, ((0, spare), (0, 0), (0, 0), (0, 0)))
-    ws = ws.reshape(num_blocks, -1, parents, k, d)
-    return _route(flat, ws, bias, num_iterations, leaky=leaky, stop_gradient=stop_gradient)
+    poses = jnp.pad(widen(poses), ((0, 0), (0, spare), (0, 0)))
+    weights = jnp.pad(widen(weights), ((0, spare), (0, 0), (0, 0), (0, 0)))
+    options: Any = {"num_iterations": num_iterations, "leaky": leaky}
+    return with_own_gradient(
+        partial(route_plain, stop_gradient=stop_gradient, **options),
+        partial(_forward, num_blocks=num_blocks, stop_gradient=stop_gradient, **options),
+        partial(_backward, leaky=leaky, stop_gradient=stop_gradient),
+        *(poses, weights, widen(bias)),
+    )
 
 
 def _count_blocks(children: int, floats_per_child: int) -> int:
@@ -73,19 +79,18 @@ def _count_blocks(children: int, floats_per_child: int) -> int:
     return next((n for n in range(least, 2 * least + 1) if children % n == 0), least)
 
 
-def _in_blocks(flat: Float[Array, "b numbers"], ws: Array) -> Float[Array, "blocks i k b"]:
-    return flat.T.reshape(*ws.shape[:2], ws.shape[3], -1)
-
-
-def _by_parent(w: Float[Array, "i j k d"]) -> Float[Array, "j n d"]:
-    return w.swapaxes(0, 1).reshape(w.shape[1], -1, w.shape[3])
-
-
 def _agreement(
     u: Float[Array, "i k b"], w: Float[Array, "j n d"], v: Float[Array, "j d b"]
 ) -> Float[Array, "j i b"]:
     """Computes û_ij · v_j for a block of children."""
     return fused_sum(jnp.einsum("jnd,jdb->jnb", w, v).reshape(-1, *u.shape) * u[None], 2)
+
+
+def _couplings(
+    u: Float[Array, "i k b"], w: Float[Array, "j n d"], total: Float[Array, "j d b"], leaky: bool
+) -> Float[Array, "j i b"]:
+    # Without the barrier, XLA joins the softmax to the next product, which then takes far longer.
+    return lax.optimization_barrier(couple(_agreement(u, w, total), axis=0, leaky=leaky))
 
 
 def _weighted_sum(
@@ -96,69 +101,89 @@ def _weighted_sum(
     return jnp.einsum("jnd,jnb->jdb", w, weighted)
 
 
-def _sweep(us: Array, ws: Array, total: Float[Array, "j d b"], *, leaky: bool) -> Array:
-    """Computes one iteration's s, without the bias."""
-
-    def add_block(s: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-        u, w = block[0], _by_parent(block[1])
-        return s + _weighted_sum(u, w, couple(_agreement(u, w, total), axis=0, leaky=leaky)), None
-
-    return lax.scan(add_block, jnp.zeros_like(total), (us, ws))[0]
-
-
 def _forward(
-    flat: Array, ws: Array, bias: Array, num_iterations: int, leaky: bool, stop_gradient: bool
+    poses: Poses,
+    weights: Weights,
+    bias: Bias,
+    *,
+    num_blocks: int,
+    num_iterations: int,
+    leaky: bool,
+    stop_gradient: bool,
 ) -> tuple[Array, Any]:
+    children, parents, k, d = weights.shape
+    in_blocks = weights.reshape(num_blocks, -1, parents, k, d)
+    by_parent = in_blocks.swapaxes(1, 2).reshape(num_blocks, parents, -1, d)
+    flat = lax.optimization_barrier(weights.swapaxes(1, 2).reshape(children * k, -1))  # one copy
+    by_child = flat.reshape(num_blocks, -1, k, parents * d)
+    keep = children * parents * nominal_batch(poses.shape[0]) <= KEPT_FLOATS
+
+    def lanes(poses: Array) -> Array:
+        return poses.reshape(-1, children * k).T.reshape(*by_child.shape[:3], -1)
+
+    def sweep_batch(poses: Array, ws: Array, total: Array) -> tuple[Array, Array]:
+        """Computes one iteration's s and c, with the batch along the vector lanes inside."""
+        total = jnp.moveaxis(total, 0, -1)
+
+        def add_block(s: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+            c = _couplings(*block, total, leaky)
+            c = lax.stop_gradient(c) if stop_gradient else c
+            return s + _weighted_sum(*block, c), c
+
+        s, c = lax.scan(add_block, jnp.zeros_like(total), (lanes(poses), ws))
+        return jnp.moveaxis(s, -1, 0), jnp.moveaxis(c, -1, 0)
+
     @custom_vmap
-    def sweep(flat: Array, ws: Array, total: Array) -> Array:
-        return _sweep(_in_blocks(flat[None], ws), ws, total[..., None], leaky=leaky)[..., 0]
+    def sweep(pose: Array, ws: Array, total: Array) -> tuple[Array, Array]:
+        s, c = sweep_batch(pose[None], ws, total[None])
+        return s[0], c[0]
 
-    @sweep.def_vmap
-    def sweep_batch(_: int, __: Any, flat: Array, ws: Array, total: Array) -> tuple[Array, bool]:
-        """The batch goes last, along the vector lanes, where `vmap` would put it first."""
-        us, total = _in_blocks(flat, ws), jnp.moveaxis(total, 0, -1)
-        return jnp.moveaxis(_sweep(us, ws, total, leaky=leaky), -1, 0), True
+    sweep.def_vmap(lambda _, __, *arrays: (sweep_batch(*arrays), (True, True)))
 
-    def route_one(flat: Array) -> Array:
-        """Computes every iteration's s for one example."""
+    def route_one(pose: Array) -> Any:
+        """Gives each iteration's s for one example, and the couplings of all but the first."""
 
-        def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            total, sums = carry
-            s = sweep(flat, ws, total) + bias
-            return total + squash(s), sums.at[t].set(s)
+        def iterate(_: int, carry: Any) -> Any:
+            total, sums, couplings = carry
+            s, c = sweep(pose, by_parent, total)
+            s += bias
+            return total + squash(s), [*sums, s][1:], [*couplings, c][1:]
 
-        votes_sum = flat @ ws.swapaxes(2, 3).reshape(flat.size, -1)
-        s = votes_sum.reshape(bias.shape) / (len(bias) + leaky) + bias  # b = 0
-        start = squash(s), jnp.broadcast_to(s, (num_iterations, *s.shape))
-        return lax.fori_loop(1, num_iterations, iterate, start)[1]
+        s = (pose.ravel() @ flat).reshape(bias.shape) / (parents + leaky) + bias  # b = 0
+        c = jnp.zeros_like(s, shape=(num_blocks, parents, children // num_blocks))
+        # Each iteration pushes its results into these lists. Unrolled, that copies nothing.
+        start = squash(s), [s] * num_iterations, [c] * (num_iterations - 1) * keep
+        return lax.fori_loop(1, num_iterations, iterate, start, unroll=True)[1:]
 
-    sums = jax.vmap(route_one)(flat)
-    return squash(sums[:, -1]), (flat, ws, sums)
+    sums, couplings = jax.vmap(route_one)(poses)
+    saved = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), (sums, couplings))
+    return squash(sums[-1]), ((lanes(poses), by_parent), by_child, *saved)
 
 
-def _scalars(u: Array, w: Array, *, total: Array, ds: Array, leaky: bool) -> tuple[Array, Array]:
-    """Computes a block's couplings, and the cotangent of their logits."""
-    c = couple(_agreement(u, w, total), axis=0, leaky=leaky)
+def _scalars(
+    u: Array, w: Array, c: Array | None, *, total: Array, ds: Array, leaky: bool
+) -> tuple[Array, Array]:
+    """Gives a block's couplings, unless they were kept, and the cotangent of their logits."""
+    c = _couplings(u, w, total, leaky) if c is None else c
     dc = _agreement(u, w, ds)
-    return c, c * (dc - jnp.sum(c * dc, axis=0, keepdims=True))
+    return c, c * (dc - fused_sum(c * dc, 0)[None])
 
 
 def _sweep_backward(
-    us: Array, ws: Array, *, total: Array, ds: Array, leaky: bool
+    blocks: Blocks, kept: Array | None, *, total: Array, ds: Array, leaky: bool
 ) -> tuple[Array, tuple[Array, Array] | None]:
-    """Returns the cotangent of `total`, and each block's `_scalars` if they are small enough."""
-    keep = math.prod(ws.shape[:3]) * nominal_batch(us.shape[-1]) <= KEPT_FLOATS
+    """Returns the cotangent of `total`, and each block's `_scalars` if its couplings were kept."""
 
-    def add_block(d_total: Array, block: tuple[Array, Array]) -> tuple[Array, Any]:
-        u, w = block[0], _by_parent(block[1])
-        c, db = _scalars(u, w, total=total, ds=ds, leaky=leaky)
-        return d_total + _weighted_sum(u, w, db), (c, db) if keep else None
+    def add_block(d_total: Array, block: Any) -> tuple[Array, Array]:
+        db = _scalars(*block, total=total, ds=ds, leaky=leaky)[1]
+        return d_total + _weighted_sum(block[0], block[1], db), db
 
-    return lax.scan(add_block, jnp.zeros_like(total), (us, ws))
+    d_total, db = lax.scan(add_block, jnp.zeros_like(total), (*blocks, kept))
+    return d_total, None if kept is None else (kept, db)
 
 
 def _backward(
-    num_iterations: int, leaky: bool, stop_gradient: bool, saved: Any, dv: Array
+    saved: Any, dv: Array, *, leaky: bool, stop_gradient: bool
 ) -> tuple[Array, Array, Array]:
     """Walks the iterations backwards, then turns the votes' cotangent into those of u and W.
 
@@ -166,19 +191,18 @@ def _backward(
     to form from its `scalars` (c, δb) and `vectors` (δs, V). It serves the whole batch at once:
     under `vmap`, each image would get a δW of its own.
     """
-    flat, ws, sums = saved
-    us = _in_blocks(flat, ws)
-    _, size, parents, k, d = ws.shape
-    sums, dv = jnp.moveaxis(sums, 0, -1), jnp.moveaxis(dv, 0, -1)
-    totals = jnp.cumsum(squash(sums, axis=2), axis=0)
+    blocks, by_child, sums, couplings = saved
+    (_, size, k, _), (_, parents, d), dv = by_child.shape, dv.shape, jnp.moveaxis(dv, 0, -1)
+    totals = list(itertools.accumulate(squash(s, axis=1) for s in sums))
     scalars, vectors = [], []
     d_totals, d_bias = jnp.zeros_like(dv), jnp.zeros_like(dv)
-    for t in reversed(range(num_iterations)):
+    for t in reversed(range(len(sums))):
         (ds,) = jax.vjp(partial(squash, axis=1), sums[t])[1](dv)
         d_bias += ds
         if t == 0:
             break
-        d_total, kept = _sweep_backward(us, ws, total=totals[t - 1], ds=ds, leaky=leaky)
+        c = couplings[t - 1] if couplings else None
+        d_total, kept = _sweep_backward(blocks, c, total=totals[t - 1], ds=ds, leaky=leaky)
         scalars.append(kept)
         vectors.append((ds, totals[t - 1]))
         if stop_gradient:
@@ -188,27 +212,18 @@ def _backward(
     uniform = ds / (parents + leaky)
 
     def one_block(block: Any) -> tuple[Array, Array]:
-        u, w, scalars = block
+        (u, by_parent), w, scalars = block
         d_votes = jnp.broadcast_to(uniform, (size, *uniform.shape))
         for kept, (ds, total) in zip(scalars, vectors, strict=True):
-            c, db = kept or _scalars(u, _by_parent(w), total=total, ds=ds, leaky=leaky)
+            c, db = kept or _scalars(u, by_parent, None, total=total, ds=ds, leaky=leaky)
+            c = lax.stop_gradient(c) if stop_gradient else c
             d_votes += c.swapaxes(0, 1)[:, :, None] * ds[None]
             if not stop_gradient:
                 d_votes += db.swapaxes(0, 1)[:, :, None] * total[None]
         d_votes = d_votes.reshape(size, parents * d, -1)
-        du = w.swapaxes(1, 2).reshape(size, k, -1) @ d_votes
         dw = d_votes @ u.swapaxes(1, 2)
-        return du, dw.reshape(size, parents, d, k).swapaxes(2, 3)
+        return w @ d_votes, dw.reshape(size, parents, d, k).swapaxes(2, 3)
 
-    du, dw = lax.map(one_block, (us, ws, scalars))
-    return du.reshape(flat.shape[::-1]).T, dw, d_bias.sum(-1)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
-def _route(
-    flat: Array, ws: Array, bias: Array, num_iterations: int, leaky: bool, stop_gradient: bool
-) -> Array:
-    return _forward(flat, ws, bias, num_iterations, leaky=leaky, stop_gradient=stop_gradient)[0]
-
-
-_route.defvjp(_forward, _backward)
+    du, dw = lax.map(one_block, (blocks, by_child, scalars))
+    du = du.reshape(len(du) * size * k, -1).T.reshape(-1, len(du) * size, k)
+    return du, dw.reshape(-1, parents, k, d), d_bias.sum(-1)

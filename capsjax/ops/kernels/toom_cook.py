@@ -1,6 +1,6 @@
 """These matrices turn a one-dimensional correlation into a few pointwise products."""
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,22 +19,43 @@ class Transform(NamedTuple):
     kernel: np.ndarray  # (points, taps)
     out: np.ndarray  # (outputs, points * tiles)
 
-    @property
-    def points(self) -> int:
-        return len(self.kernel)
 
-    @property
-    def tiles(self) -> int:
-        return len(self.image) // self.points
+def pieces(taps: int, stride: int) -> list[range]:
+    """Cuts a kernel into short runs of taps that lie a stride apart.
+
+    A strided correlation is the sum of one unstrided correlation for each of these.
+    """
+    phases = [range(first, taps, stride) for first in range(stride)]
+    return [x[i : i + MAX_TAPS] for x in phases for i in range(0, len(x), MAX_TAPS)]
 
 
-@cache
-def transform(outputs: int, taps: int, most_points: int = MAX_POINTS) -> Transform:
-    """Builds Toom-Cook's F(m, taps) over as few equal, overlapping tiles as cover `outputs`.
-    Lavin and Gray (2015) describe it as Winograd's method, https://arxiv.org/abs/1509.09308."""
-    tiles = -(-outputs // (most_points - taps + 1))
-    m = -(-outputs // tiles)
-    size = m + taps - 1
+def count_points(outputs: int, taps: int, stride: int) -> int:
+    """Counts the points of one tile, without building its matrices."""
+    return sum(outputs + len(piece) - 1 for piece in pieces(taps, stride))
+
+
+@lru_cache(maxsize=256)
+def transform(outputs: int, taps: int, stride: int, tiles: int) -> Transform:
+    """Covers the outputs with equal tiles, each of which joins the transforms of the pieces."""
+    size = -(-outputs // tiles)
+    inputs = np.eye((size * tiles - 1) * stride + taps, (outputs - 1) * stride + taps)
+    images, kernels, outs = [], [], []
+    for piece in pieces(taps, stride):
+        image, kernel, out = _unstrided(size, len(piece))
+        read = [inputs[piece.start :: stride][tile * size :][: len(image)] for tile in range(tiles)]
+        images.append(np.stack([image @ x for x in read], 1))
+        kernels.append(kernel @ np.eye(taps)[piece])
+        outs.append(out)
+    out = np.einsum("op,st->sopt", np.hstack(outs), np.eye(tiles)).reshape(tiles * size, -1)
+    return Transform(np.vstack(images).reshape(out.shape[1], -1), np.vstack(kernels), out[:outputs])
+
+
+def _unstrided(outputs: int, taps: int) -> Transform:
+    """Builds Toom-Cook's F(outputs, taps).
+
+    Lavin and Gray (2015) describe it as Winograd's method, https://arxiv.org/abs/1509.09308.
+    """
+    size = outputs + taps - 1
     magnitudes = np.array(_MAGNITUDES[(size - 1) // 2], float)
     points = np.concatenate([magnitudes, -magnitudes, [0] * ((size - 1) % 2)])
 
@@ -42,17 +63,7 @@ def transform(outputs: int, taps: int, most_points: int = MAX_POINTS) -> Transfo
         """Evaluates a polynomial at the points and at infinity."""
         return np.vstack([np.vander(points, degree, increasing=True), np.eye(degree)[-1]])
 
-    out, kernel = evaluate(m), evaluate(taps)
+    out, kernel = evaluate(outputs), evaluate(taps)
     out_norm, kernel_norm = (np.linalg.norm(x, axis=1, keepdims=True) for x in (out, kernel))
     image = np.linalg.inv(evaluate(size)).T * out_norm * kernel_norm
-
-    images = np.zeros((size, tiles, tiles * m + taps - 1))
-    outs = np.zeros((size, tiles, tiles * m))
-    for tile in range(tiles):
-        images[:, tile, tile * m : tile * m + size] = image
-        outs[:, tile, tile * m : (tile + 1) * m] = out / out_norm
-    return Transform(
-        images.reshape(size * tiles, -1)[:, : outputs + taps - 1],
-        kernel / kernel_norm,
-        outs.reshape(size * tiles, -1)[:, :outputs].T,
-    )
+    return Transform(image, kernel / kernel_norm, (out / out_norm).T)

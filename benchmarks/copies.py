@@ -1,0 +1,61 @@
+"""Measures how well copies are recognised: python -m benchmarks.copies DATA
+
+It takes the splits that `custom.py` would. Every test image that matches a training image counts as
+a false match, though some may be true copies, so that figure is an upper bound.
+"""
+
+import io
+import sys
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+import capsjax
+from capsjax.data.preprocess import prepare
+from capsjax.data.sketches import near_copies, waves_of
+from capsjax.runs.assemble import assemble
+from capsjax.runs.cutting import cut
+from capsjax.runs.opening import source_of
+
+COPIED = 500
+
+
+def as_jpeg(image: Image.Image, quality: int) -> Image.Image:
+    image.save(file := io.BytesIO(), "jpeg", quality=quality)
+    return Image.open(file)
+
+
+CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "JPEG at quality 85": lambda x: as_jpeg(x, 85),
+    "JPEG at quality 50": lambda x: as_jpeg(x, 50),
+    "twice the size": lambda x: x.resize((2 * x.width, 2 * x.height)),
+    "half the size": lambda x: x.resize((x.width // 2, x.height // 2)),
+}
+
+
+def main(path: str) -> None:
+    config = capsjax.load_config("custom", {"data.path": path})
+    source = source_of(config)
+    to, rows = assemble(config, source)[0].preprocessing, cut(config, source.parts)
+    train, test = (source.parts[rows[x][0]].take(rows[x][1]).pictures for x in ("train", "test"))
+    known = waves_of([prepare(train, to)], to).sketches()
+
+    def share(pictures: list) -> str:
+        matched = set(near_copies(waves_of([prepare(pictures, to)], to), known)[0])
+        return f"{len(matched):,} of {len(pictures):,} ({len(matched) / len(pictures):.2%})"
+
+    print("test images that match:", share(list(test)))
+    chosen = [train[row] for row in np.linspace(0, len(train) - 1, COPIED).astype(int)]
+    images = [
+        Image.fromarray(x.squeeze()) if isinstance(x, np.ndarray) else Image.open(x).convert("RGB")
+        for x in chosen
+    ]
+    for name, change in CHANGES.items():
+        print(
+            f"copies found, {name}:", share([np.atleast_3d(np.asarray(change(x))) for x in images])
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,37 @@
+"""Draws where a run found each object in a larger picture."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+
+from capsjax.analysis.drawing import as_rgb, panels, short, styled
+from capsjax.runs.locating import Located
+
+LARGEST_SIDE = 800  # of a picture in the plot
+HEIGHT, WIDEST = 2.6, 10  # in inches, of one picture
+MARK = "#ffd23f"  # with a black edge, it shows on dark and light alike
+
+
+@styled
+def plot_objects(
+    images: Sequence[np.ndarray], located: Located, class_names: Sequence[str], top: int
+) -> Figure:
+    """Marks the `top` classes in each of a few images, which `Run.locate` has been given."""
+    widths = [min(WIDEST, HEIGHT * x.shape[1] / len(x)) for x in images]
+    figure, (row,) = panels(1, len(images), (sum(widths) + 0.3, HEIGHT + 0.2), width_ratios=widths)
+    edge = [withStroke(linewidth=2.5, foreground="black")]
+    for axes, image, scores, places in zip(row, images, *located, strict=True):
+        extent = 0, image.shape[1], len(image), 0
+        axes.imshow(as_rgb(image, LARGEST_SIDE), extent=extent, interpolation="nearest")
+        for index in np.argsort(-scores, kind="stable")[:top]:
+            place, text = (
+                places[index, ::-1],
+                f"{short(class_names[index], 20)}: {scores[index]:.2f}",
+            )
+            axes.plot(*place, "+", color=MARK, ms=11, mew=1.5, path_effects=edge)
+            style = {"ha": "center", "color": MARK, "size": 11, "path_effects": edge}
+            axes.annotate(text, place, (0, 10), textcoords="offset points", **style)
+        axes.axis("off")
+    return figure

@@ -1,0 +1,47 @@
+"""Measures a segmentation against its masks as they were given, in training and afterwards."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from capsjax.data.examples import Stored
+from capsjax.data.mask_classes import indices_in
+from capsjax.data.preprocess import Preprocessing, headers_of, prepare_one
+from capsjax.runs.sliding import Whole, slide, working_size
+from capsjax.tasks.base import Statistics
+from capsjax.tasks.mask_figures import compare
+
+
+def mask_statistics(
+    task: Any,
+    examples: Stored,
+    to: Preprocessing,
+    score: Callable[[np.ndarray, np.ndarray | None], np.ndarray],
+    batch_size: int,
+    resize: bool | None,
+    tells_masks: bool = False,
+) -> Statistics:
+    """`score` and `batch_size` are as for `slide`. `tells_masks` gives `score` the masks too."""
+    assert examples.originals
+    pictures, masks = examples.originals
+    headers = headers_of(pictures, to.decoding)
+    sizes = [working_size(pictures[row], x, to, resize) for row, x in enumerate(headers)]
+
+    def wholes() -> Iterator[Whole]:
+        for row, (header, size) in enumerate(zip(headers, sizes, strict=True)):
+            if size == to.sides:
+                yield Whole(examples.images[examples.rows[row]], header.sides, examples.labels[row])
+            else:
+                mask = indices_in(masks[row], task.classes, size) if tells_masks else None
+                yield Whole(prepare_one(pictures[row], to.at(size)), header.sides, mask)
+
+    given = (x if tells_masks else x._replace(mask=None) for x in wholes())
+    each = [
+        compare(slabs, indices_in(mask, task.classes), task.foreground, header.spacing)
+        for slabs, mask, header in zip(
+            slide(given, to.sides, score, batch_size), masks, headers, strict=True
+        )
+    ]
+    statistics = {name: np.stack([x[name] for x in each]) for name in each[0]}
+    return statistics | task.of_each_image(statistics)

@@ -1,0 +1,124 @@
+"""Turns any task's statistics of a split into its metrics, their intervals and its baselines."""
+
+from functools import partial, singledispatch
+
+import numpy as np
+
+from capsjax.errors import listing, warn
+from capsjax.tasks.base import OF_CLASS, Figures, Statistics, Task
+from capsjax.tasks.by_group import by_group
+from capsjax.tasks.classification import Classification, name_of
+from capsjax.tasks.intervals import plain, with_intervals
+from capsjax.tasks.multi_label import MultiLabel
+from capsjax.tasks.regression import Regression
+from capsjax.tasks.segmentation import Segmentation
+
+CONSTANT = 1e-3  # predictions that vary by less than this share of the targets tell nothing apart
+
+
+def statistics_on_host(task: Task, scores: np.ndarray, labels: np.ndarray) -> Statistics:
+    return {name: np.asarray(x) for name, x in task.statistics(scores, labels).items()}
+
+
+def figures_of(task: Task, statistics: Statistics) -> Figures:
+    """Gives the figures of a split. One that is undefined is None."""
+    return plain(task.estimates(statistics, np.ones((1, _count(statistics)))))
+
+
+def figures_with_intervals(
+    task: Task, statistics: Statistics, groups: np.ndarray | None
+) -> Figures:
+    return with_intervals(partial(task.estimates, statistics), _count(statistics), groups)
+
+
+@singledispatch
+def collapse(task: Task, statistics: Statistics) -> str | None:
+    """If a model gives every example the same answer, says which, as in "the one class 'a'"."""
+    return None
+
+
+@collapse.register
+def _(task: Classification, statistics: Statistics) -> str | None:
+    said, present = statistics["said"], statistics["present"]
+    if (said == said[0]).all() and not (present == present[0]).all():
+        return f"the one class {name_of(said[0], task.class_names)!r}"
+    return None
+
+
+@collapse.register
+def _(task: Regression, statistics: Statistics) -> str | None:
+    said, true = (np.ptp(statistics[key], 0) for key in ("predictions", "targets"))
+    first = listing(f"{x:.4g}" for x in statistics["predictions"][0])
+    return f"about {first}" if (said < CONSTANT * true).all() else None
+
+
+@collapse.register
+def _(task: Segmentation, statistics: Statistics) -> str | None:
+    said, present = (statistics[key].any(0) for key in ("said", "present"))
+    if said.sum() == 1 < present.sum():
+        return f"the one class {task.class_names[said.argmax()]!r}"
+    return None
+
+
+@singledispatch
+def assess(
+    task: Task, statistics: Statistics, labels: np.ndarray, groups: np.ndarray | None = None
+) -> Figures:
+    """Gives all that `evaluate` reports. A figure that is undefined is None."""
+    if answer := collapse(task, statistics):
+        warn(f"Every prediction is {answer}. Check the images, or train for longer.")
+    figures = figures_with_intervals(task, statistics, groups)
+    keys = [key for key in figures if key.startswith(OF_CLASS)]
+    if each := {key.removeprefix(OF_CLASS): figures.pop(key) for key in keys}:
+        figures[task.output_nouns[1]] = {
+            name: {key: values[index] for key, values in each.items()}
+            for index, name in enumerate(task.class_names)
+        }
+    resampled = {} if groups is None else {"groups": len(np.unique(groups))}
+    figures |= task.baselines(labels) | by_group(task, statistics, labels, groups)
+    return {"examples": len(labels), **resampled, **figures}
+
+
+@assess.register
+def _(
+    task: Classification,
+    statistics: Statistics,
+    labels: np.ndarray,
+    groups: np.ndarray | None = None,
+) -> Figures:
+    figures = assess.dispatch(Task)(task, statistics, labels, groups)
+    for name, count in zip(task.class_names, task.marks(labels).sum(0).tolist(), strict=True):
+        figures["classes"][name] = {"examples": count, **figures["classes"][name]}
+    if task.is_binary:
+        figures["positive_class"] = task.class_names[task.positive]
+    return {**figures, "confusion_matrix": confusions(task, statistics["scores"], labels)}
+
+
+@assess.register
+def _(
+    task: MultiLabel, statistics: Statistics, labels: np.ndarray, groups: np.ndarray | None = None
+) -> Figures:
+    counts = labels.sum(1)
+    if beyond := np.sum(counts != counts.clip(*task.label_counts)):
+        warn(
+            f"The run predicts {task.span} classes for each image, as in its training, so it "
+            f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "
+            "Go by each class's figures, or train on such images."
+        )
+    return assess.dispatch(Classification)(task, statistics, labels, groups)
+
+
+def confusions(
+    task: Classification, scores: np.ndarray, labels: np.ndarray
+) -> list[list[int]] | None:
+    """Counts images, with a row for each true class and a column for each prediction."""
+    if isinstance(task, MultiLabel):
+        return None
+    from sklearn.metrics import confusion_matrix  # late, since it is slow to load
+
+    classes = np.arange(task.num_outputs)
+    return confusion_matrix(labels, task.predict(scores), labels=classes).tolist()
+
+
+def _count(statistics: Statistics) -> int:
+    return len(next(iter(statistics.values())))

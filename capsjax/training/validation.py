@@ -1,0 +1,222 @@
+"""Scores the held-out splits during training, follows the best score, and notices a collapse."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from capsjax.data.dataset import Dataset
+from capsjax.data.examples import Examples, Identity, Stored
+from capsjax.errors import CapsjaxError, listing, setting, warn
+from capsjax.models.pretrained.base import FROZEN
+from capsjax.runs.novelty import signs_of
+from capsjax.runs.whole_masks import mask_statistics
+from capsjax.tasks.assessment import collapse, figures_of
+from capsjax.tasks.base import Figures, Metric, Statistics, Task
+from capsjax.training.devices import local_batch, parallel
+from capsjax.training.processes import is_lead, on_lead
+from capsjax.training.steps import State, Steps
+
+PICTURES = 12  # as many as TensorBoard shows legibly in a row
+SATURATED = 0.95  # a mean length at which the squash passes on about 2% of a change in length
+LOSS = Metric("loss", higher_is_better=False, is_share=False)
+
+
+def watched_metric(config: ConfigDict, task: Task, validation_examples: int) -> Metric | None:
+    """Gives the figure that `keep_best` and `patience` go by, or None if neither is set."""
+    if not (config.keep_best or config.patience):
+        return None
+    if not validation_examples:
+        raise CapsjaxError(
+            "keep_best and patience need validation images, and there are none. "
+            f"Raise {setting('data.validation_fraction')}."
+        )
+    metrics = {x.name: x for x in (LOSS, *task.metrics)}
+    if (name := config.best_by or task.headline.name) not in metrics:
+        raise CapsjaxError(f"config.best_by is {name!r}. Choose from {listing(metrics)}.")
+    return metrics[name]
+
+
+@dataclass
+class Best:
+    """A checkpoint stores it, so that resuming changes neither the choice nor the last step.
+
+    Attributes:
+      merit, loss: of the best validation. A higher merit wins, and a tie goes to the lower loss.
+      since: how many validations have followed it.
+      variables: those at its step, less the frozen ones, if the run keeps them.
+    """
+
+    step: int = 0
+    merit: float = -math.inf
+    loss: float = math.inf
+    since: int = 0
+    variables: dict[str, Any] = field(default_factory=dict)
+
+    def consider(self, state: State, figures: Figures, metric: Metric, keep: bool) -> None:
+        if (value := figures[metric.name]) is None:
+            raise CapsjaxError(
+                f"The validation images have no {metric.title}, since they lack a class. "
+                f"Add some, or change {setting('best_by')}."
+            )
+        merit = value if metric.higher_is_better else -value
+        self.since += 1
+        if (merit, -figures["loss"]) > (self.merit, -self.loss):
+            self.step, self.merit, self.loss, self.since = (
+                int(state.step),
+                merit,
+                figures["loss"],
+                0,
+            )
+            if keep:  # a copy, since the next step takes over the state's memory
+                learned = {kind: x for kind, x in state.variables.items() if kind != FROZEN}
+                self.variables = jax.tree.map(np.array, learned)
+
+
+class Scored(NamedTuple):
+    means: dict[str, float]  # of the losses, and of the primary capsules' lengths
+    statistics: Statistics
+    figures: Figures  # the task's metrics
+    collapse: str | None  # as `Task.collapse` gives it
+
+    @property
+    def is_saturated(self) -> bool:
+        return self.means.get("primary_length", 0) > SATURATED
+
+
+class Validator:
+    """It counts each example exactly once.
+
+    Attributes:
+      best: which only the lead keeps up.
+      watched: the metric for that, if the run has any use for it.
+      latest: the losses and metrics of the last validation.
+    """
+
+    def __init__(self, steps: Steps, data: Dataset, best: Best) -> None:
+        self.config, self.task, self.data, self.best = steps.config, steps.task, data, best
+        self.step = parallel(steps.evaluate)
+        self.batch_size = self.config.batch_size // self.config.accumulate_steps
+        self.watched = watched_metric(self.config, self.task, len(data.validation.labels))
+        self.latest: Figures = {}
+        self._collapses_in_a_row, self._has_warned = 0, False
+
+    def compile(self, state: State) -> None:
+        """Compiles the step now, where its first call otherwise would."""
+        for examples in [x for x in (self.data.validation, self.data.test) if len(x.labels)][:1]:
+            self.step.lower(
+                state, local_batch(examples, np.zeros(self.batch_size, int), self.data.origin)
+            ).compile()
+
+    def validate(self, state: State) -> Scored:
+        scored = self.score(state, self.data.validation)
+        self.latest = figures = scored.means | scored.figures
+        if (watched := self.watched) and np.isfinite(figures["loss"]):
+            on_lead(lambda: self.best.consider(state, figures, watched, self.config.keep_best))
+        return scored
+
+    def has_run_out(self) -> bool:
+        """Tells whether the run's patience is spent."""
+        patience = self.config.patience
+        return patience is not None and on_lead(lambda: self.best.since >= patience)
+
+    def watch_for_collapse(self, scored: Scored) -> None:
+        """Warns once. A healthy run may start with one answer, so unless its capsules are
+        saturated, it has until its second validation."""
+        self._collapses_in_a_row = self._collapses_in_a_row + 1 if scored.collapse else 0
+        if self._collapses_in_a_row > (0 if scored.is_saturated else 1) and not self._has_warned:
+            self._has_warned = True
+            self.warn_of_collapse(scored, "validation ")
+
+    def warn_of_collapse(self, scored: Scored, split: str = "") -> None:
+        if not (scored.collapse and is_lead()):
+            return
+        cause, remedy = "", f"Lower {setting('learning_rate')}"
+        if scored.is_saturated:
+            length = scored.means["primary_length"]
+            cause = f"The primary capsules are saturated, at a mean length of {length:.2f}. "
+            if self.config.model.normalise_primary is False:
+                remedy = f"Start again with {setting('model.normalise_primary', True)}"
+        elif self.config.data.balanced or len(np.unique(self.data.strata)) < 2:
+            remedy += ", or train for longer"
+        else:
+            evenly = setting("data.balanced", True)
+            remedy += f", train for longer, or if the classes are uneven, set {evenly}"
+        warn(f"Every {split}prediction is {scored.collapse}. {cause}{remedy}.")
+
+    def score(self, state: State, examples: Examples) -> Scored:
+        task = self.task
+        if task.labels_are_masks:
+            return self._scored(*self._whole_masks(state, examples))
+        values, statistics = self._each(state, examples)
+        if task.origin is not None:
+            statistics = task.statistics(statistics["predictions"] + task.origin, examples.labels)
+        return self._scored(values, statistics)
+
+    def signs_of_novelty(self, state: State) -> np.ndarray:
+        """The step redraws each label's class, so a second pass gives it the predicted ones."""
+        values, statistics = self._each(state, self.data.validation)
+        scores = statistics["scores"]
+        if "reconstruction_loss" in values:
+            values = self._each(state, self.data.validation, scores.argmax(-1))[0]
+        return signs_of(scores, values.get("reconstruction_loss"))
+
+    def _each(self, state: State, examples: Examples, labels: np.ndarray | None = None) -> Any:
+        """Gives each example's losses and statistics, under any other `labels` than its own."""
+        size, sent = len(examples.labels), list[Any]()
+        for start in range(0, size, self.batch_size):
+            rows = np.arange(start, min(start + self.batch_size, size))
+            sent.append(self._apply(state, examples, rows, labels)[:3])
+            jax.block_until_ready(sent[-2:-1])  # one batch ahead of the device, and no more
+        batches = (_in_order(*x) for x in jax.device_get(sent))
+        return jax.tree.map(lambda *xs: np.concatenate(xs)[:size], *batches)
+
+    def _whole_masks(self, state: State, examples: Any) -> tuple[dict[str, np.ndarray], Statistics]:
+        """The losses are those of the windows, and the statistics those of the whole pictures."""
+        losses = []
+
+        def score(images: np.ndarray, masks: Any) -> np.ndarray:
+            rows = np.arange(len(images))
+            windows = Stored(images, rows, masks, rows, Identity(rows))
+            values, found = _in_order(*jax.device_get(self._apply(state, windows, rows)[:3]))
+            losses.append(jax.tree.map(lambda x: x[rows], values))
+            return found["scores"][rows]
+
+        to = self.data.preprocessing
+        statistics = mask_statistics(
+            self.task, examples, to, score, self.batch_size, not to.windowed, True
+        )
+        return jax.tree.map(lambda *xs: np.concatenate(xs), *losses), statistics
+
+    def _scored(self, values: dict[str, np.ndarray], statistics: Statistics) -> Scored:
+        task = self.task
+        means = {name: float(np.mean(x, dtype=np.float64)) for name, x in values.items()}
+        found = figures_of(task, statistics)
+        figures = {metric.name: found[metric.name] for metric in task.metrics}
+        return Scored(means, statistics, figures, collapse(task, statistics))
+
+    def pictures(self, state: State, examples: Examples) -> list[np.ndarray]:
+        """Gives a few images from all over the split and what the network drew of them, if any."""
+        if self.data.patches:  # whose miniatures are at a scale that the network does not know
+            examples = self.data.patches.draw(
+                np.zeros(self.batch_size, int), np.random.default_rng(0)
+            )
+        last, count = len(examples.labels) - 1, min(PICTURES, self.batch_size)
+        rows = np.unique(np.linspace(0, last, count).astype(int))
+        positions, _, _, pictures = jax.device_get(self._apply(state, examples, rows))
+        return [x[: len(rows)] for x in _in_order(positions, *pictures)]
+
+    def _apply(self, state: State, examples: Examples, rows: np.ndarray, labels: Any = None) -> Any:
+        filled = np.pad(rows, (0, self.batch_size - len(rows)), "edge")
+        batch = local_batch(examples, filled, self.data.origin)
+        if labels is not None:
+            batch["labels"] = labels[filled[batch["positions"]]].astype(batch["labels"].dtype)
+        return self.step(state, batch)
+
+
+def _in_order(positions: np.ndarray, *gathered: Any) -> Any:
+    """Sorts what the devices have gathered by its place in the global batch."""
+    return jax.tree.map(lambda x: x[np.argsort(positions)], gathered)

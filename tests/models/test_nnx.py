@@ -1,0 +1,41 @@
+"""Under Flax's NNX, which does not import with every version of JAX."""
+
+import jax
+import numpy as np
+import pytest
+
+import capsjax
+from capsjax.layers import DenseCapsules, PrimaryCapsules, to_nnx
+
+FEATURES = 3 + np.random.default_rng(0).random((4, 5, 5, 2), "f")
+PRIMARY = PrimaryCapsules(2, 4, 3, normalise=True, fast=False)
+
+
+def test_a_layer_that_normalises_must_be_told_whether_it_trains():
+    with pytest.raises(capsjax.CapsjaxError, match="to_nnx"):
+        jax.eval_shape(PRIMARY.init, jax.random.key(0), FEATURES)
+
+
+def test_train_and_eval_reach_the_statistics_of_wrapped_layers():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    class Net(nnx.Module):
+        def __init__(self, rngs):
+            self.parts = to_nnx(PRIMARY, rngs)
+            self.classes = to_nnx(DenseCapsules(3, 4, routing="variational", fast=False), rngs)
+
+        def __call__(self, x):
+            return self.classes(self.parts(x))
+
+    net = nnx.bridge.lazy_init(Net(nnx.Rngs(0)), FEATURES)
+
+    def changed():
+        before = jax.tree.map(np.array, jax.tree.leaves(nnx.state(net, nnx.BatchStat)))
+        nnx.jit(lambda net: net(FEATURES))(net)
+        after = jax.tree.leaves(nnx.state(net, nnx.BatchStat))
+        return [bool((x != y).any()) for x, y in zip(before, after, strict=True)]
+
+    net.train()
+    assert changed() == [True] * 6
+    net.eval()
+    assert changed() == [False] * 6
