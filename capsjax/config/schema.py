@@ -141,6 +141,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "augment.slide": Key(0.0, FRACTION, "adds this share of a signal's length to that", _SIGNALS),
         "augment.rotate": Key(0.0, AMOUNT, "the most degrees each way", _IMAGES),
         "augment.zoom": Key(0.0, FRACTION, "the largest change of size, or of a signal's duration, as a fraction"),
+        "augment.stretch": Key(0.0, FRACTION, "the largest change of width alone, as a fraction", _IMAGES),
         "augment.brightness": Key(0.0, UNIT, "the largest offset, as a share of white, or for [floats](spectra.md), in standard deviations"),
         "augment.contrast": Key(0.0, UNIT, "the largest change, as a fraction"),
         "augment.noise": Key(0.0, AMOUNT, "the standard deviation of noise on each value, in the same units as brightness"),
