@@ -29,6 +29,7 @@ os.environ["HF_HUB_CACHE"] = os.path.join(os.environ["XDG_CACHE_HOME"], "hub")
 import jax
 import numpy as np
 import pytest
+from browsing import assert_readable, browser, chromium  # noqa: F401
 from support import Result, digits, tiny_arguments
 
 from capsjax.cli import main

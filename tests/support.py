@@ -30,7 +30,7 @@ from capsjax.training.steps import build_steps
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "fixtures" / "tiny.py"
 PROGRAMS = ROOT / "tests" / "programs"
-AWKWARD = ["</script><b>", "$a_$ & \"b'", "猫"]  # class names
+AWKWARD = ["</script><b>", "$a_$ & \"b'", "猫" + "_with_a_long_name" * 5]  # class names
 
 
 class Result(NamedTuple):

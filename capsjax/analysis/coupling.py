@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from capsjax.analysis.drawing import by_name, panels, short, styled
+from capsjax.analysis.drawing import NARROW, arranged, by_name, is_narrow, short, styled
 from capsjax.analysis.probe import couplings_of, internals
 from capsjax.runs.run import Run
 
@@ -58,8 +58,12 @@ def plot_coupling_graph(
     12 most chosen classes. Children of other classes, or with no favourite, are in the middle.
     """
     results = by_name(couplings)
-    size = (0.8 + 4.6 * len(results), 5.9)
-    figure, (graphs, histograms) = panels(2, len(results), size, height_ratios=(4.6, 0.9))
+    keys = [[f"{kind} {index}" for index in range(len(results))] for kind in ("graph", "histogram")]
+    stacked = [[key] for pair in zip(*keys, strict=True) for key in pair]
+    figure, axes = arranged(
+        (keys, 0.8 + 4.6 * len(results), (4.9, 1.0)), (stacked, NARROW, (4.0, 1.1) * len(results))
+    )
+    graphs, histograms = ([axes[key] for key in row] for row in keys)
     types = max(result.activations.shape[-1] for result in results.values())
     palette = mpl.colors.ListedColormap(mpl.colormaps["turbo"](np.linspace(0.08, 0.95, types)))
     colours = mpl.cm.ScalarMappable(mpl.colors.Normalize(-0.5, types - 0.5), palette)
@@ -67,8 +71,9 @@ def plot_coupling_graph(
         _draw_graph(graph, result, class_names, colours)
         graph.set_title(name)
         _draw_entropies(histogram, result.values)
-    ticks = MaxNLocator(integer=True)
-    figure.colorbar(colours, ax=graphs, label="capsule type", ticks=ticks, shrink=0.6, aspect=30)
+    bar: Any = {"ax": graphs[0], "location": "bottom"} if is_narrow() else {"ax": graphs}
+    ticks = MaxNLocator(5, integer=True)
+    figure.colorbar(colours, label="type of child", ticks=ticks, shrink=0.6, aspect=30, **bar)
     return figure
 
 
@@ -93,7 +98,7 @@ def _draw_graph(axes: Axes, result: Couplings, class_names: Sequence[str], colou
     if _REST in chosen:
         names[_REST] = "other" if len(classes) < len(class_names) else "no favourite"
     box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": "grey", "alpha": 0.9}
-    font = 9 if max(map(len, names.values())) <= 3 else 7  # or the names hide the children
+    font = 9 if max(map(len, names.values())) <= 3 else 8  # or the names hide the children
     for hub, name in names.items():
         (x, y), name = hubs[hub], textwrap.fill(name, 10)
         axes.text(x, y, name, ha="center", va="center", bbox=box, size=font)
@@ -122,5 +127,5 @@ def _draw_entropies(axes: Axes, values: np.ndarray) -> None:
     axes.hist(bits.clip(0, most), 50, range=(0, most), color="grey")
     axes.margins(y=0.45)
     axes.set_ylabel("children")
-    axes.set_xlabel(f"entropy: mean {bits.mean():.3f} bits, of {most:.3f} for equal couplings")
+    axes.set_xlabel(f"entropy in bits: mean {bits.mean():.3f} of {most:.3f}")
     axes.text(0.02, 0.85, f"largest coupling {values.max():.3f}", transform=axes.transAxes)

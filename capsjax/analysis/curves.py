@@ -1,4 +1,4 @@
-"""The loss and the headline figure over training."""
+"""The loss and the headline metric over training."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
+from capsjax.analysis.drawing import by_name, colour, log_scale, name_runs, panels, styled
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.run import Run
 from capsjax.tasks.base import Metric
@@ -37,25 +37,23 @@ def training_curves(run: Run) -> Curves:
 @styled
 def plot_training_curves(curves: Any) -> Figure:
     """Takes the curves of one run, or a mapping from names to those of several."""
-    figure, ((losses, figures),) = panels(1, 2, (10, 3.2), sharex=True)
+    figure, ((losses, metrics),) = panels(1, 2, (10, 3.2), sharex=True)
     runs = by_name(curves)
     for index, run in enumerate(runs.values()):
         metric = run.metric
-        for axes, training, validation in zip((losses, figures), run[2:4], run[4:6], strict=True):
+        for axes, training, validation in zip((losses, metrics), run[2:4], run[4:6], strict=True):
             axes.plot(run.images_seen, training, color=colour(index), lw=1, alpha=0.55)
             kept = np.isfinite(validation)
             axes.plot(run.images_seen[kept], validation[kept], "o", color=colour(index), ms=4)
     losses.set(title="Loss", xlabel="examples seen")
-    figures.set(title=metric.title[0].upper() + metric.title[1:], xlabel="examples seen")
-    figures.xaxis.set_major_formatter(EngFormatter(sep=""))
+    metrics.set(title=metric.title[0].upper() + metric.title[1:], xlabel="examples seen")
+    metrics.xaxis.set_major_formatter(EngFormatter(sep=""))
     if metric.is_share:
-        figures.yaxis.set_major_formatter(PercentFormatter(1))
+        metrics.yaxis.set_major_formatter(PercentFormatter(1))
     if losses.dataLim.ymax > 8 * losses.dataLim.ymin > 0:
-        losses.set_yscale("log")
-        losses.yaxis.set_major_formatter("{x:g}")
-        losses.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+        log_scale(losses)
     keys = [Line2D([], [], color="grey", lw=1), Line2D([], [], color="grey", marker="o", ls="")]
     corner = "lower right" if metric.higher_is_better else "upper right"
-    figures.legend(keys, ["training", "validation"], loc=corner)
+    metrics.legend(keys, ["training", "validation"], loc=corner)
     name_runs(figure, runs)
     return figure

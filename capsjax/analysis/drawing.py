@@ -1,7 +1,9 @@
-"""What the figures share. None of them touches pyplot or changes a matplotlib setting."""
+"""What the plots share. None of them touches pyplot or changes a matplotlib setting."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib as mpl
@@ -16,9 +18,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 COLOURS = ("#1f6fb2", "#d9622b", "#3c9463", "#8a5fbf")  # of the runs in one plot
-LARGEST_SIDE = 64  # of a picture inside a figure, which bounds the report's size
+LARGEST_SIDE = 64  # of a picture inside a plot, which bounds the report's size
 CELL = 0.88  # the share of its cell that a curve fills, which leaves a gap between two
 LONG_SIGNAL = 1000  # a longer curve is drawn as pixels, which bounds the report's size
+# At this many inches, a plot's smallest text, of 8 points, is legible on the narrowest phone.
+NARROW = 3.6
+NARROW_ACROSS = 3  # pictures in a row of such a plot, which leaves room for a name above each
+_narrow = ContextVar("narrow", default=False)
 _STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -39,10 +45,71 @@ def styled(function: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
-def panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Any, Any]:
-    """A figure, and its axes as (rows, columns)."""
-    figure = Figure(size, layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+@contextmanager
+def narrow_plots() -> Iterator[None]:
+    """Plots that are drawn inside this block stack their panels, so as to fit a phone."""
+    token = _narrow.set(True)
+    try:
+        yield
+    finally:
+        _narrow.reset(token)
+
+
+def is_narrow() -> bool:
+    return _narrow.get()
+
+
+def panels(
+    rows: int, columns: int, size: tuple[float, float], across: int = 1, **options: Any
+) -> tuple[Any, Any]:
+    """Gives a figure, and its axes as (rows, columns). A narrow plot has `across` in each row."""
+    if not is_narrow() or size[0] <= NARROW:
+        figure = Figure(size, layout="constrained")
+        return figure, figure.subplots(rows, columns, squeeze=False, **options)
+    count = rows * columns
+    lines = -(-count // across)
+    figure = Figure((NARROW, lines * min(size[1] / rows, NARROW)), layout="constrained")
+    grid = figure.subplots(lines, across, squeeze=False, **options).ravel()
+    for axes in grid:
+        axes.tick_params(labelbottom=True)
+    for axes in grid[count:]:
+        axes.remove()
+    return figure, grid[:count].reshape(rows, columns)
+
+
+def arranged(wide: tuple[Any, ...], narrow: tuple[Any, ...]) -> tuple[Figure, Any]:
+    """Gives a figure, and its axes by letter, for panels that differ in size.
+
+    Each layout is a mosaic such as "AA;BC", the inches of its width, and those of each row.
+    """
+    letters, width, heights = narrow if is_narrow() else wide
+    figure = Figure((width, sum(heights)), layout="constrained")
+    return figure, figure.subplot_mosaic(letters, height_ratios=heights)
+
+
+def gallery(
+    rows: Any, across: Any, down: Any = (), inches: float = 1.15, side: int = LARGEST_SIDE
+) -> Figure:
+    """Draws rows of pictures, each `inches` wide. A narrow plot wraps its columns."""
+    count, lines = len(rows[0]), max(x.count("\n") for x in across) + 1
+    each = min(count, NARROW_ACROSS) if is_narrow() else count
+    width = NARROW if is_narrow() else 1 + inches * count
+    starts, cell = range(0, count, each), min(inches, (width - 1) / each)
+    height = len(starts) * (0.25 + 0.15 * lines + cell * len(rows))
+    figure = Figure((width, height), layout="constrained")
+    for axes, start in zip(figure.subplots(len(starts), squeeze=False).flat, starts, strict=True):
+        part = slice(start, start + each)
+        show(axes, [row[part] for row in rows], across[part], down, side)
+        axes.set_xlim(-0.5, each - 0.5)
+        axes.tick_params(labelsize=8)
+    return figure
+
+
+def log_scale(axes: Axes) -> None:
+    """Makes the vertical axis logarithmic, with plain numbers at each 1, 2 and 5."""
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
 
 
 def by_name(results: Any) -> Mapping[str, Any]:
@@ -55,10 +122,11 @@ def colour(index: int) -> str:
 
 
 def name_runs(figure: Figure, names: Any) -> None:
-    """A legend above the figure, if it has several runs."""
+    """Puts a legend above the plot, if it has several runs."""
     if len(names) > 1:
         lines = [mpl.lines.Line2D([], [], color=colour(index)) for index in range(len(names))]
-        figure.legend(lines, [short(x, 40) for x in names], loc="outside upper center", ncols=4)
+        labels, columns = [short(x, 40) for x in names], 1 if is_narrow() else 4
+        figure.legend(lines, labels, loc="outside upper center", ncols=columns)
 
 
 def short(name: str, most: int = 14) -> str:

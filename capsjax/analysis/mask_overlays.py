@@ -1,5 +1,6 @@
 """Lays true and predicted masks over their images."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from capsjax.analysis.drawing import as_rgb, on_a_square, panels, short, show, styled, three_views
+from capsjax.analysis.drawing import (
+    as_rgb,
+    gallery,
+    is_narrow,
+    on_a_square,
+    short,
+    styled,
+    three_views,
+)
 from capsjax.data.mask_files import IGNORED, INKS, colours_of
 from capsjax.data.preprocess import headers_of, prepare_one
 from capsjax.data.source import Pictures
@@ -19,7 +28,7 @@ SHOWN = 8  # images in a row, at which an outline can still be seen
 SHOWN_VOLUMES = 3  # each of which takes three places
 SHOWN_SIDE = 192  # pixels, which is as many as the page gives each picture on a sharp screen
 OPACITY = 0.55  # of a mask, through which the image still shows
-MOST_NAMED = 24  # classes in the legend, which has three lines
+MOST_NAMED = 24  # classes in the legend, which has four lines
 
 
 class Overlays(NamedTuple):
@@ -78,9 +87,9 @@ def _flat(result: Overlays) -> Iterator[tuple[str, Sequence[np.ndarray], Any]]:
     """Gives each column's title; its image, mask and prediction; and the size of its pixels."""
     for index, (row, dice) in enumerate(zip(result.rows, result.dice, strict=True)):
         image, *masks = (x[index] for x in (result.images, result.masks, result.predictions))
-        figure = "no object" if np.isnan(dice) else f"Dice {dice:.2f}"
+        overlap = "no object" if np.isnan(dice) else f"Dice {dice:.2f}"
         if image.ndim == 3:
-            yield f"image {row}\n{figure}", (image, *masks), (1, 1)
+            yield f"image {row}\n{overlap}", (image, *masks), (1, 1)
             continue
         # The commonest value is taken for the background here, and only chooses the slices.
         objects = np.argwhere(masks[0] != np.bincount(masks[0].ravel()).argmax())
@@ -90,7 +99,7 @@ def _flat(result: Overlays) -> Iterator[tuple[str, Sequence[np.ndarray], Any]]:
         views = zip(*(three_views(x, at) for x in (image, *masks)), strict=True)
         for axis, view in enumerate(views):
             steps = np.delete(result.spacings[index] or (1, 1, 1), axis)[::-1]
-            yield f"volume {row}\n{figure}" * (axis == 1), view, steps
+            yield f"volume {row}\n{overlap}" * (axis == 1), view, steps
 
 
 @styled
@@ -110,8 +119,8 @@ def plot_worst_masks(result: Overlays, class_names: Sequence[str]) -> Figure:
         columns.append([on_a_square(x, SHOWN_SIDE, steps) for x in (picture, *overlaid)])
         titles.append(title)
         seen |= set(np.union1d(*masks).tolist())
-    figure, ((axes,),) = panels(1, 1, (0.8 + 1.15 * len(columns), 4.35))
-    show(axes, list(zip(*columns, strict=True)), titles, ["image", "true", "predicted"], SHOWN_SIDE)
+    rows = list(zip(*columns, strict=True))
+    figure = gallery(rows, titles, ["image", "true", "predicted"], side=SHOWN_SIDE)
     names = {index: name for index, name in enumerate(class_names) if name != result.background}
     names[IGNORED] = "ignored"
     shown = sorted(seen & names.keys())[:MOST_NAMED]
@@ -119,5 +128,7 @@ def plot_worst_masks(result: Overlays, class_names: Sequence[str]) -> Figure:
         Patch(facecolor=colours[x] / 255, edgecolor="grey", label=short(names[x])) for x in shown
     ]
     if len(keys) > 1:
-        figure.legend(handles=keys, loc="outside lower center", ncols=8)
+        across = 2 if is_narrow() else 6
+        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(keys) / across))
+        figure.legend(handles=keys, loc="outside lower center", ncols=across)
     return figure

@@ -8,12 +8,12 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from PIL import Image
 
-from capsjax.analysis.drawing import CELL, as_rgb, is_signal, panels, short, show, styled
+from capsjax.analysis.drawing import CELL, as_rgb, gallery, is_signal, short, styled
 from capsjax.analysis.probe import classifier, gather, pixels_of
 from capsjax.runs.run import Run
 
 PATCHES = 10  # along each side. Each hides a fifth of the side, so they overlap by half.
-SHOWN_SIDE = 160  # of a picture in the figure, at which a scan's detail can still be seen
+SHOWN_SIDE = 160  # of a picture in the plot, at which a scan's detail can still be seen
 _FOR, _AGAINST = np.array([255, 140, 0]), np.array([40, 130, 255])
 _BLUE_TO_ORANGE = LinearSegmentedColormap.from_list(
     "support", np.array([_AGAINST, (255, 255, 255), _FOR]) / 255
@@ -70,21 +70,21 @@ def tinted(picture: np.ndarray, values: np.ndarray, resampling: Image.Resampling
 @styled
 def plot_saliency(result: Saliency, class_names: Sequence[str]) -> Figure:
     """Draws each image above its map, or each signal on its map, which has a scale of its own."""
-    figure, ((axes,),) = panels(1, 1, (1 + 1.15 * len(result.images), 2.7))
     shares = [x / max(abs(x).max(), 1e-12) for x in result.maps]
-    names = [short(class_names[index]) for index in result.predictions]
+    names = [short(class_names[index], 12) for index in result.predictions]
     if is_signal(result.images[0]):
-        for column, x in enumerate(shares):
+        figure = gallery([result.images], names)
+        cells = [(axes, column) for axes in figure.axes for column in axes.get_xticks()]
+        for (axes, column), x in zip(cells, shares, strict=True):
+            axes.set_autoscale_on(False)
             cell = (column - CELL / 2, column + CELL / 2, 0.5, -0.5)
             axes.imshow(
                 x.T, _BLUE_TO_ORANGE, vmin=-1, vmax=1, extent=cell, aspect="auto", alpha=0.6
             )
-        show(axes, [result.images], names)
         return figure
     pictures = [as_rgb(image, SHOWN_SIDE) for image in result.images]
     maps = [  # `tinted` takes a root, and the square keeps faint values faint
         tinted(picture, x * abs(x), Image.Resampling.BILINEAR)
         for picture, x in zip(pictures, shares, strict=True)
     ]
-    show(axes, [pictures, maps], names, ["input", "decided by"], SHOWN_SIDE)
-    return figure
+    return gallery([pictures, maps], names, ["input", "evidence"], side=SHOWN_SIDE)

@@ -8,7 +8,16 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from capsjax.analysis.drawing import panels, short, show, styled
+from capsjax.analysis.drawing import (
+    NARROW,
+    NARROW_ACROSS,
+    gallery,
+    is_narrow,
+    panels,
+    short,
+    show,
+    styled,
+)
 from capsjax.analysis.probe import (
     checked_labels,
     class_layer,
@@ -28,7 +37,7 @@ from capsjax.tasks.classification import name_of
 MISTAKES = 16  # two rows of pictures
 MOST_COUNTED, MOST_NAMED = 20, 100  # with more classes, a matrix's counts and names collide
 # Chrome's forced dark theme takes a small bitmap for an icon and inverts it, so a matrix is
-# enlarged to the figure's pixels. With more classes than this, that could drop cells.
+# enlarged to the plot's pixels. With more classes than this, that could drop cells.
 MOST_ENLARGED = 500
 
 
@@ -100,14 +109,18 @@ def decoder_of(run: Run) -> Note:
 def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Figure:
     size = len(counts)
     side = float(np.clip(3 + 0.25 * size, 4, 10))
-    figure, ((axes,),) = panels(1, 1, (side + 1, side))
+    if is_narrow():  # where many classes need more room than a phone has, the page scrolls
+        side = min(side, max(NARROW, 0.3 * size))
+    figure = Figure((side if is_narrow() else side + 1, side), layout="constrained")
+    axes = figure.subplots()
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     sampling = "nearest" if size <= MOST_ENLARGED else "none"
     picture = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation=sampling)
-    figure.colorbar(picture, format=PercentFormatter(1), label="of the true class", shrink=0.6)
-    axes.set(xlabel="predicted", ylabel="true")
+    if not is_narrow() or size > MOST_COUNTED:
+        figure.colorbar(picture, format=PercentFormatter(1), label="of the true class", shrink=0.6)
+    axes.set(xlabel="predicted class", ylabel="true class")
     if size <= MOST_NAMED:
-        names, font = [short(name) for name in class_names], min(9, 550 / size)
+        names, font = [short(x, 10 if is_narrow() else 14) for x in class_names], min(8, 550 / size)
         upright = size <= MOST_COUNTED and max(map(len, names)) <= 3
         axes.set_xticks(range(size), names, rotation=0 if upright else 90, fontsize=font)
         axes.set_yticks(range(size), names, fontsize=font)
@@ -122,20 +135,17 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
     if not len(mistakes.rows):
         raise NotApplicable("The model makes no mistakes on these images.")
     rows = -(-len(mistakes.rows) // 8)
-    figure, grid = panels(rows, 8, (10, 0.2 + 1.65 * rows))
+    figure, grid = panels(rows, 8, (10, 1.65 * rows), NARROW_ACROSS)
     for axes in grid.flat:
         axes.set_axis_off()
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):
         show(axes, [[image]])
-        true, said = (short(name_of(x, class_names)) for x in (label, prediction))
-        axes.set_title(f"image {row} ({score:.2f})\nis {true}\nsaid {said}", fontsize=8)
+        true, said = (short(name_of(x, class_names), 12) for x in (label, prediction))
+        axes.set_title(f"image {row}\nis {true}\nsaid {said}\nscore {score:.2f}", fontsize=8)
     return figure
 
 
 @styled
 def plot_reconstructions(result: Reconstructions, class_names: Sequence[str]) -> Figure:
-    figure, ((axes,),) = panels(1, 1, (1 + 0.75 * len(result.images), 2))
     names = [short(class_names[index], 10) for index in result.predictions]
-    show(axes, [result.images, result.redrawn], names, ["input", "redrawn"])
-    axes.tick_params("x", labelsize=8)
-    return figure
+    return gallery([result.images, result.redrawn], names, ["input", "redrawn"], 0.75)

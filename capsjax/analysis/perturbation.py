@@ -1,4 +1,4 @@
-"""Shows what each number of a class capsule means to the decoder."""
+"""Shows what each dimension of a class capsule means to the decoder."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
-from capsjax.analysis.drawing import panels, show, styled
+from capsjax.analysis.drawing import NARROW, is_narrow, panels, show, styled
 from capsjax.analysis.outcomes import decoder_of
 from capsjax.analysis.probe import checked_indices, outputs
 from capsjax.layers import Decoder
@@ -27,7 +27,7 @@ class Perturbations(NamedTuple):
 def perturbations(
     run: Run, image: Any, label: int | None = None, amounts: Any = None
 ) -> Perturbations:
-    """Redraws one image with each amount added to each number of a capsule in turn.
+    """Redraws one image with each amount added to each dimension of a capsule in turn.
 
     Args:
       label: whose capsule. By default, the predicted class's.
@@ -62,12 +62,14 @@ def _decode(decoder: Decoder, variables: Any, capsules: Array, labels: Array) ->
 
 @styled
 def plot_perturbations(result: Perturbations) -> Figure:
-    """Draws the paper's grid: a row for each number, and a column for each amount."""
+    """Draws the paper's grid: a row for each dimension, and a column for each amount."""
     dim, count = result.images.shape[:2]
-    tile = min(0.5, 12 / dim)
+    tile = min(0.5, 12 / dim, (NARROW - 0.6) / count if is_narrow() else 1)
     figure, ((axes,),) = panels(1, 1, (0.6 + tile * count, 0.6 + tile * dim))
     amounts = [f"{x:+.2f}" if abs(x) > 1e-9 else "0" for x in result.amounts]
+    if tile < 0.4:  # which has no room for every label
+        amounts = [x * (index in (0, count // 2, count - 1)) for index, x in enumerate(amounts)]
     show(axes, result.images, amounts, [str(index) for index in range(dim)])
-    axes.tick_params(labelsize=17 * tile)
-    axes.set(title="amount added", ylabel="number of the capsule")
+    axes.tick_params(labelsize=8)
+    axes.set(title="amount added", ylabel="dimension of the capsule")
     return figure

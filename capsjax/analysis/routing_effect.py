@@ -17,7 +17,7 @@ from capsjax.runs.run import Run
 from capsjax.tasks.intervals import wilson
 
 DEAD_BELOW = 0.05  # a child this faint adds next to nothing to any parent
-SIGNIFICANCE = 0.05  # the customary level, for the verdict on routing and the figure's intervals
+SIGNIFICANCE = 0.05  # the customary level, for the verdict on routing and the plot's intervals
 # An axis of shares spans at least this share and this many images, so one image is a small step.
 LEAST_SPAN, LEAST_SPAN_IN_IMAGES = 0.05, 20
 
@@ -107,7 +107,7 @@ def plot_accuracy_by_iterations(result: Iterations) -> Figure:
     """Draws each share with its 95% Wilson interval, on an axis too wide to magnify noise."""
     figure, (both,) = panels(1, 2, (10, 2.8))
     span = min(1, max(LEAST_SPAN, LEAST_SPAN_IN_IMAGES / result.images))
-    titles = "Accuracy", "Predictions that differ from those of equal couplings"
+    titles = "Accuracy", "Predictions that routing changes"
     for axes, values, title in zip(both, (result.accuracy, result.changed), titles, strict=True):
         axes.plot(result.counts, values, "o", color=colour(0), clip_on=False)
         low, high = np.transpose([wilson(share, result.images) for share in values])
@@ -146,11 +146,16 @@ def plot_entropy_by_iteration(
 def plot_capsule_activity(result: Activity) -> Figure:
     figure, ((axes,),) = panels(1, 1, (5, 2.8))
     order = np.argsort(-result.peak, None)
-    axes.stairs(result.peak.flat[order], fill=True, color=colour(0), alpha=0.3, label="peak")
+    axes.stairs(result.peak.flat[order], fill=True, color=colour(0), alpha=0.3, label="highest")
     axes.stairs(result.mean.flat[order], fill=True, color=colour(0), label="mean")
     axes.axhline(result.threshold, color=colour(1), ls=":", label="dead below")
     axes.set_title(f"{result.dead.sum():,} of {result.dead.size:,} children are dead")
-    axes.set(xlabel="children, by peak", ylabel="activation", ylim=(0, 1.2), xlim=(0, len(order)))
+    axes.set(
+        xlabel="children, the most active first",
+        ylabel="activation",
+        ylim=(0, 1.2),
+        xlim=(0, len(order)),
+    )
     axes.set_yticks(np.linspace(0, 1, 6))
-    axes.legend(ncols=3, loc="upper right", borderaxespad=0)
+    axes.legend(ncols=3, loc="upper right", borderaxespad=0, handlelength=1, columnspacing=1)
     return figure

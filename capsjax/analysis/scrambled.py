@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from capsjax.analysis.drawing import by_name, colour, name_runs, panels, show, styled
+from capsjax.analysis.drawing import NARROW, arranged, by_name, colour, name_runs, show, styled
 from capsjax.analysis.probe import (
     checked_labels,
     pixels_of,
@@ -79,15 +79,16 @@ def plot_scrambling(results: Scrambling | Mapping[str, Scrambling]) -> Figure:
     runs = by_name(results)
     first = next(iter(runs.values()))
     names = ["intact", *(f"{count}×{count}" for count in first.tiles[1:])]
-    figure, ((examples, scores, accuracy),) = panels(1, 3, (10, 3))
+    figure, panel = arranged(("ESA", 10, (3,)), ("E;S;A", NARROW, (1.3, 2.6, 2.6)))
+    examples, scores, accuracy = panel.values()
     show(examples, [first.examples], names)
     width = 0.8 / len(runs)
     for index, result in enumerate(runs.values()):
         places = np.arange(len(names)) + width * (index + 0.5) - 0.4
         bars = scores.bar(places, result.scores.mean(1), width, color=colour(index))
-        scores.bar_label(bars, fmt="{:.2f}", fontsize=7)
+        scores.bar_label(bars, fmt="{:.2f}", fontsize=8)
         bars = accuracy.bar(places, result.accuracy, width, color=colour(index))
-        accuracy.bar_label(bars, fmt="{:.0%}", fontsize=7)
+        accuracy.bar_label(bars, fmt="{:.0%}", fontsize=8)
     for axes, title in ((scores, "True class's mean score"), (accuracy, "Accuracy")):
         axes.set_xticks(range(len(names)), names)
         axes.set(title=title, ylim=(0, 1.08))

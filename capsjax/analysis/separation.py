@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from capsjax.analysis.drawing import panels, short, show, styled
+from capsjax.analysis.drawing import gallery, short, styled
 from capsjax.analysis.outcomes import decoder_of
 from capsjax.analysis.perturbation import decode
 from capsjax.analysis.probe import gather, pixels_of
@@ -50,9 +50,5 @@ def plot_separation(result: Separation, class_names: Sequence[str]) -> Figure:
         "\n".join(short(class_names[index], 10) for index in classes[predicted][: len(INKS)])
         for classes, predicted in zip(result.classes, result.predicted, strict=True)
     ]
-    size = (1 + 0.75 * len(result.images), 1.6 + 0.9 * len(tinted))
-    figure, ((axes,),) = panels(1, 1, size)
     rows = [result.images, *np.clip([np.sum(tinted, 0), *tinted], 0, 1)]
-    show(axes, rows, names, ["input", "redrawn", *RANKS[: len(tinted)]])
-    axes.tick_params("x", labelsize=8)
-    return figure
+    return gallery(rows, names, ["input", "redrawn", *RANKS[: len(tinted)]], 0.75)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from capsjax.analysis.drawing import COLOURS, LONG_SIGNAL, colour, panels, styled
+from capsjax.analysis.drawing import COLOURS, LONG_SIGNAL, colour, is_narrow, panels, styled
 
 COLUMNS = 3  # which leaves each curve wide enough to read
 
@@ -24,6 +24,10 @@ def plot_signals(signals: np.ndarray, titles: Sequence[str]) -> Figure:
     for axes in grid.flat[len(signals) :]:
         axes.set_axis_off()
     if signals.shape[2] > 1:
-        figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    figure.supxlabel("sample", fontsize=9)
+        figure.legend(
+            *grid[0, 0].get_legend_handles_labels(),
+            loc="outside upper center",
+            ncols=2 if is_narrow() else 4,
+        )
+    figure.supxlabel("time, in samples", fontsize=9)
     return figure

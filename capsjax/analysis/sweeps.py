@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from capsjax.analysis.attacks import robustness
-from capsjax.analysis.drawing import panels, short, styled
+from capsjax.analysis.drawing import log_scale, panels, short, styled
 from capsjax.analysis.probe import load_test_images
 from capsjax.errors import CapsjaxError, listing, log
 from capsjax.runs.folder import ROBUSTNESS, RunFolder
@@ -103,9 +103,7 @@ def plot_curves(rows: Sequence[Row], metric: Metric) -> Figure:
     both[1].set(xlabel="examples seen", ylabel=f"validation {metric.title}")
     both[1].xaxis.set_major_formatter(EngFormatter(sep=""))
     if both[0].dataLim.ymin > 0:
-        both[0].set_yscale("log")
-        both[0].yaxis.set_major_formatter("{x:g}")
-        both[0].yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+        log_scale(both[0])
     if metric.is_share:
         both[1].yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(lines, [short(x.name, 48) for x in rows], loc="outside upper center", ncols=2)

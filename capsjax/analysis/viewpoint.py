@@ -12,7 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from capsjax.analysis.drawing import by_name, colour, name_runs, show, styled
+from capsjax.analysis.drawing import (
+    NARROW,
+    arranged,
+    by_name,
+    colour,
+    is_narrow,
+    name_runs,
+    show,
+    styled,
+)
 from capsjax.analysis.probe import (
     checked_labels,
     gather,
@@ -116,9 +125,9 @@ def plot_equivariance(results: Equivariance | Mapping[str, Equivariance]) -> Fig
     runs = by_name(results)
     first = next(iter(runs.values()))
     unit = TRANSFORMATIONS[first.transformation][2]
-    figure = Figure((10, 4.3), layout="constrained")
-    axes = figure.subplot_mosaic("EEE;PSA", height_ratios=(0.7, 3))
-    show(axes["E"], [first.examples], [f"{round(x, 2) + 0:g}" for x in first.amounts])
+    figure, axes = arranged(("EEE;PSA", 10, (0.8, 3.5)), ("E;P;S;A", NARROW, (0.9, 2.8, 2.2, 2.2)))
+    some = slice(1, None, 2) if is_narrow() else slice(None)
+    show(axes["E"], [first.examples[some]], [f"{round(x, 2) + 0:g}" for x in first.amounts[some]])
     axes["E"].set_ylabel(first.transformation, fontweight="bold")
     for index, result in enumerate(runs.values()):
         style: Any = {"color": colour(index), "marker": "o", "ms": 3}
@@ -131,7 +140,7 @@ def plot_equivariance(results: Equivariance | Mapping[str, Equivariance]) -> Fig
         axes["P"].text(0.5, 0.5, "No capsules, so no pose", ha="center", va="center")
         axes["P"].set_axis_off()
     axes["P"].set(title="Path of the pose", xlabel="first component", ylabel="second component")
-    axes["S"].set(title="True class's length or score", xlabel=unit, ylim=(0, 1.03))
+    axes["S"].set(title="True class's score", xlabel=unit, ylim=(0, 1.03))
     axes["S"].legend(axes["S"].lines[:2], ["mean", "this image"], fontsize=8)
     axes["A"].set(title="Accuracy", xlabel=unit, ylim=(0, 1.03))
     axes["A"].yaxis.set_major_formatter(PercentFormatter(1))

@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="images for the slow measurements (default: 500, or 16 under a pretrained backbone)",
     )
     add("--output", metavar="FILE", type=Path, help="default: RUN/report.html")
-    add("--figures", metavar="FOLDER", type=Path, help="also save each figure there, as PNG")
+    add("--figures", metavar="FOLDER", type=Path, help="also save each plot there, as PNG")
     add_resize(parser)
-    add("--force", action="store_true", help="replace that page and those figures if they exist")
+    add("--force", action="store_true", help="replace that page and those plots if they exist")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -49,11 +49,11 @@ def run(arguments: argparse.Namespace) -> None:
         refuse_to_replace(file, arguments.force)
 
     from capsjax.analysis.report import page
-    from capsjax.analysis.report.findings import FIGURES
+    from capsjax.analysis.report.findings import PLOTS
     from capsjax.analysis.report.subject import Subject
     from capsjax.ops.precision import products_at
 
-    for name in FIGURES if arguments.figures else ():
+    for name in PLOTS if arguments.figures else ():
         refuse_to_replace(arguments.figures / f"{name}.png", arguments.force)
     trained, other = (
         capsjax.load(arguments.run),
@@ -75,5 +75,5 @@ def run(arguments: argparse.Namespace) -> None:
     replace_text(file, page.render(subject, findings))
     print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
     if arguments.figures:
-        count = page.save_figures(findings, arguments.figures)
-        print(f"Saved {count} figures in {arguments.figures}.")
+        count = page.save_plots(findings, arguments.figures)
+        print(f"Saved {count} plots in {arguments.figures}.")

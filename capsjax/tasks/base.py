@@ -49,7 +49,11 @@ class Metric(NamedTuple):
         return format(value, style)
 
     def show_range(self, interval: Interval) -> str:
-        return " to ".join(self.show(x, 1) for x in interval) if interval else "n/a"
+        """Has one digit fewer than `show`, unless both ends would then look the same."""
+        if not interval:
+            return "n/a"
+        digits = 1 if self.show(interval[0], 1) != self.show(interval[1], 1) else 2
+        return " to ".join(self.show(x, digits) for x in interval)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ def report(tiny_data, tmp_path_factory):
         arrays = dict(np.load(tiny_data))
         for key in ("y_train", "y_test"):
             arrays[key] = np.array(AWKWARD)[arrays[key]]
+        arrays["y_test"][50] = next(x for x in AWKWARD if x != arrays["y_test"][50])  # a mistake
         np.savez(data := folder / "named.npz", **arrays)
         cnn = "model.name=cnn", "model.cnn_channels=4", "model.cnn_widths=8"
         assert main(tiny_arguments(data, folder / "capsules")) == 0

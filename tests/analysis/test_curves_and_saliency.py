@@ -5,6 +5,7 @@ from support import TINY
 
 import capsjax
 from capsjax import analysis
+from capsjax.analysis.thresholds import Curve
 
 
 def test_curves_agree_with_the_figures_and_pass_through_the_predictions(tiny_run):
@@ -21,8 +22,8 @@ def test_curves_agree_with_the_figures_and_pass_through_the_predictions(tiny_run
         assert roc.chosen == pytest.approx((1 - own["specificity"], own["recall"]))
         assert other.chosen == pytest.approx((own["recall"], own["precision"]))
         assert other.area == pytest.approx(-np.diff(other.x) @ other.y[:-1])
-    legend = analysis.plot_roc_curves(both[0], ["_a", "b", "c"]).axes[0].get_legend()
-    assert legend.texts[0].get_text() == f"_a: {both[0][0].area:.3f}"
+    legend = analysis.plot_roc_curves(both[0], ["_a", "b", "c"]).legends[0]
+    assert legend.texts[0].get_text() == f"_a: {both[0][0].area:.4f}"
     with pytest.raises(analysis.NotApplicable):
         analysis.roc_curves(run, images[:3], [0, 0, 0])
 
@@ -46,3 +47,11 @@ def test_saliency_finds_the_only_pixels_that_a_network_reads():
     assert result.predictions.tolist() == [0, 1]
     assert (result.maps[:, :2, -2:] > 0.1).all()
     assert abs(result.maps[:, 5:]).max() == abs(result.maps[:, :, :-5]).max() == 0
+
+
+@pytest.mark.parametrize(("miss", "zoomed"), [(0.01, True), (0.3, False)])
+def test_curves_that_crowd_a_corner_are_zoomed_in_on(miss, zoomed):
+    curve = Curve(0, np.array([0, miss, 1]), np.array([0, 1 - miss, 1]), 0.9, (miss, 1 - miss))
+    axes = analysis.plot_roc_curves([curve], ["a"]).axes[0]
+    assert ("zoomed" in axes.get_title()) == zoomed
+    assert miss < axes.get_xlim()[1] < 4 * miss and 1 - 4 * miss < axes.get_ylim()[0] < 1 - miss

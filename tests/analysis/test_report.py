@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import assert_refused, digits, succeeded, summary
+from support import ROOT, assert_refused, digits, succeeded, summary
 
 import capsjax
-from capsjax.analysis.report import findings, page, sliders
+from capsjax.analysis.report import capsules, findings, page, predictions, sliders
 from capsjax.analysis.report import subject as subjects
 from capsjax.analysis.report.subject import Subject
 from capsjax.analysis.routing_effect import Changes
@@ -51,13 +51,45 @@ def test_the_page_has_every_section_and_lays_the_other_run_over(report):
     assert re.search(r"loses [-\d.]+% of its score in capsules, and [-\d.]+% in plain", text)
     drawings = map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', text))
     # The curves, three transformations, the tiles and the attacks.
-    assert sum(b">plain</text>" in x for x in drawings) == 6
+    assert sum(b">plain</text>" in x for x in drawings) == 6 * len(("wide", "narrow"))
 
 
-@pytest.mark.parametrize("term", ["child", "vote", "coupling", "pose"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        *("score", "capsule", "pose", "activation", "squash", "decoder", "reconstruction"),
+        *("dimension", "child", "vote", "coupling", "routing", "entropy", "iteration"),
+    ],
+)
 def test_a_term_is_defined_where_it_first_appears(report, term):
-    paragraphs = " ".join(re.findall(r"<p[ >].*?</p>", report.page.read_text("utf-8"), re.S))
-    assert re.search(rf"(<dfn>)?\b{term}", paragraphs)[1]
+    """A section's opening sentence may use a term that the next paragraph defines."""
+    text = report.page.read_text("utf-8")
+    paragraphs = re.findall(r'<p(?: class="(?:how|note)")?>.*?</p>', text, re.S)
+    first = next(x for x in paragraphs if re.search(rf"\b{term}", x, re.I))
+    assert re.search(f"<dfn>{term}", first, re.I)
+
+
+def test_the_page_says_that_a_length_is_a_score_only_where_it_is(report, tiny_data):
+    text = prose(report.page.read_text("utf-8"))
+    assert "In this model the activation is the vector's length" in text
+    assert "The first iteration has equal couplings" in text
+    other = Subject(capsjax.load(ROOT / "tests/fixtures/released/em"), None, tiny_data, [], 4)
+    assert "this model computes the score separately" in page_with(other)
+
+
+@pytest.mark.parametrize(
+    ("bits", "verdict"), [(3.29, "hardly choose"), (2.5, "lean toward"), (0.4, "choose firmly")]
+)
+def test_the_sentence_on_entropy_goes_by_the_size_of_its_fall(subject, bits, verdict):
+    found = {"entropy": Figure, "bits": bits, "most": np.log2(10)}
+    assert f"The children {verdict}" in page_with(subject, entropy=found)
+
+
+def test_a_score_is_rounded_once(subject, monkeypatch):
+    steps = capsjax.analysis.routing_steps(subject.run, subject.test.images[0])
+    steps = steps._replace(scores=np.full_like(steps.scores, 0.1248))
+    monkeypatch.setattr(capsjax.analysis, "routing_steps", lambda *_: steps)
+    assert "ends with the highest score, 0.12." in page_with(subject, steps=capsules.steps(subject))
 
 
 def test_named_images_come_first_among_the_usual_eight(run, subject):
@@ -83,37 +115,37 @@ def test_the_verdict_on_routing_is_a_paired_test(
 ):
     shares = np.array([mended + broken + 1, mended, broken, 50 + mended, 50 + broken]) / 101
     monkeypatch.setattr(capsjax.analysis, "routing_changes", lambda *_: Changes(*shares))
-    text = page_with(subject, changes=findings.changes(subject))
+    text = page_with(subject, changes=capsules.changes(subject))
     assert f"Does routing help? {answer} On all 101 images" in text
-    assert f"mends {mended} and breaks {broken}, and the rest are wrong either way." in text
+    assert f"corrects {mended} and spoils {broken}, and the rest are wrong either way." in text
     assert chance in text
 
 
 def test_routing_is_judged_on_every_image_unless_that_is_much_work(run, subject, monkeypatch):
     right = run.predict(subject.test.images) == subject.test.labels
     monkeypatch.setattr(subjects, "QUICK_WORK", 101 * run.anatomy.work)
-    whole = findings.changes(subject)
+    whole = capsules.changes(subject)
     assert (whole["images"], whole["right"]) == (101, right.sum())
     monkeypatch.setattr(subjects, "QUICK_WORK", 100 * run.anatomy.work)
-    assert "On 4 of the 101 images" in page_with(subject, changes=findings.changes(subject))
+    assert "On 4 of the 101 images" in page_with(subject, changes=capsules.changes(subject))
 
 
 @pytest.mark.parametrize(
     ("times", "listed", "ending"),
     [
-        ([5, 4, 3, 2], 3, "0 is taken for 3 (3)."),
-        ([5, 3, 3, 3, 3, 1], 5, "1 is taken for 0 (3)."),
-        ([5, 4] + [2] * 15, 2, "(4). Next come 15 pairs of classes, with 2 each."),
+        ([5, 4, 3, 2], 3, "0 is taken for 3 (3 times)."),
+        ([5, 3, 3, 3, 3, 1], 5, "1 is taken for 0 (3 times)."),
+        ([5, 4] + [2] * 15, 2, "(4 times). Next come 15 pairs of classes, with 2 each."),
         ([1] * 20, 0, "No confusion stands out: 20 pairs of classes tie, with 1 each."),
-        ([2], 1, "0 is taken for 1 (2)."),
+        ([2], 1, "0 is taken for 1 (2 times)."),
     ],
 )
 def test_tied_confusions_are_kept_or_counted(subject, times, listed, ending):
     counts = 50 * np.eye(5, dtype=int)
     counts.flat[np.flatnonzero(counts == 0)[: len(times)]] = times
-    found = findings.worst_confusions(counts, list("01234"))
-    text = page_with(subject, confusion={"confusion": Figure(), **found})
-    assert text.count("is taken for") == listed and f"{ending} ROC and" in text
+    found = predictions.worst_confusions(counts, list("01234"))
+    text = page_with(subject, confusion={"confusion": Figure, **found})
+    assert text.count("is taken for") == listed and f"{ending} Each row" in text
 
 
 def test_a_split_reaches_the_run_and_the_page_names_it(cli, run, report, monkeypatch, tmp_path):
@@ -170,7 +202,7 @@ def test_each_rule_learns_with_nothing_else_changed_and_can_be_seen(rule, lacks,
     run, missing = capsjax.load(tmp_path / "run"), set()
     subject = Subject(run, None, None, [0], 4)
     vars(subject)["untrained"] = run  # which spares a compilation
-    for part in (findings.couplings, findings.steps, findings.changes, findings.entropy):
+    for part in (capsules.couplings, capsules.steps, capsules.changes, capsules.entropy):
         try:
             part(subject)
         except capsjax.analysis.NotApplicable:

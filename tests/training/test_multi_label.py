@@ -136,7 +136,7 @@ def test_the_figure_gives_each_digit_a_colour(overlap):
     np.testing.assert_allclose(second, result.layers[0, 1] * [0, 0.5, 1], atol=0.01)
 
 
-def test_the_report_shows_them_and_says_what_needs_one_class(overlap):
+def test_the_report_shows_them_and_says_what_needs_one_class(overlap, tmp_path, assert_readable):
     subject = Subject(overlap, None, None, [0], 4)
     vars(subject)["untrained"] = overlap  # which spares a compilation
     text = page.render(subject, page.measure(subject))
@@ -147,6 +147,8 @@ def test_the_report_shows_them_and_says_what_needs_one_class(overlap):
         "scrambling",
     }
     assert "pulled apart" in text and f"{summary(overlap.path)['test_accuracy']:.2%}" in text
+    (tmp_path / "page.html").write_text(text, "utf-8")
+    assert_readable(tmp_path / "page.html")
 
 
 def test_resuming_draws_the_same_scenes(overlap, train, tmp_path):

@@ -75,7 +75,7 @@ def test_it_learns_several_targets_in_their_own_units(study, cli):
     assert "predicting the mean" in succeeded(cli("evaluate", run.path))
 
 
-def test_predict_report_and_export(study, cli, tmp_path):
+def test_predict_report_and_export(study, cli, tmp_path, assert_readable):
     run, signals = capsjax.load(study / "run"), waves(3, 1)[0]
     np.savetxt(tmp_path / "new.csv", signals, delimiter=",")
     result = cli("predict", run.path, tmp_path / "new.csv", "--format=csv")
@@ -91,6 +91,7 @@ def test_predict_report_and_export(study, cli, tmp_path):
     succeeded(cli("export", run.path, tmp_path / "model"))
     model = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
     np.testing.assert_allclose(model.call(run.preprocess(signals)), run.predict(signals), 1e-4)
+    assert_readable(tmp_path / "page.html")
 
 
 def test_it_resumes_exactly(study, cli, tmp_path):
@@ -104,7 +105,7 @@ def test_it_resumes_exactly(study, cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_signals_are_classified_and_their_report_draws_curves(cli, tmp_path):
+def test_signals_are_classified_and_their_report_draws_curves(cli, tmp_path, assert_readable):
     signals, targets = waves(120)
     kept = abs(targets[:, 0] - 6000) > 500
     table = np.c_[targets[:, 0] > 6000, signals][kept]
@@ -115,6 +116,7 @@ def test_signals_are_classified_and_their_report_draws_curves(cli, tmp_path):
     succeeded(cli("report", tmp_path / "run", "--examples=4"))
     page = (tmp_path / "run" / "report.html").read_text()
     assert 'id="signals"' in page and "this run takes signals" in page
+    assert_readable(tmp_path / "run" / "report.html")
 
 
 def test_floats_of_many_channels_are_learned_and_redrawn():

@@ -104,7 +104,9 @@ def test_the_figures_are_of_the_masks_as_given_and_not_as_shrunk(study):
     )
 
 
-def test_the_report_shows_the_worst_first_and_the_export_scores_each_pixel(study, cli, tmp_path):
+def test_the_report_shows_the_worst_first_and_the_export_scores_each_pixel(
+    study, cli, tmp_path, assert_readable
+):
     run = capsjax.load(study / "run")
     images, masks = analysis.load_test_images(run)
     masks[4] = masks[0]
@@ -116,6 +118,7 @@ def test_the_report_shows_the_worst_first_and_the_export_scores_each_pixel(study
     assert "(batch, 20, 26, 3)" in succeeded(cli("export", run.path, tmp_path / "model"))
     model = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
     np.testing.assert_allclose(model.call(run.preprocess(images)), run.scores(images), atol=1e-4)
+    assert_readable(tmp_path / "page.html")
 
 
 def test_the_u_net_learns_too_and_other_networks_are_refused():

@@ -36,7 +36,7 @@ def study(tmp_path_factory):
         for index in range(12):
             for name, values in zip(("scan", "mask"), scan(index), strict=True):
                 nibabel.save(nibabel.Nifti1Image(values, AFFINE), folder / f"{name}{index}.nii.gz")
-        rows = ([f"scan{n}", f"mask{n}", n // 2] for n in range(12))
+        rows = ([f"scan{n}", f"mask{n}", f"{'LongName' * 9}{n // 2}"] for n in range(12))
         file = write_table(folder / "list.csv", [["path", "mask", "patient_id"], *rows])
         capsjax.train(
             "volumes", folder / "run", file, overrides=SMALL | {"data.test_fraction": 0.3}
@@ -81,7 +81,9 @@ def test_a_larger_scan_gets_a_mask_and_probabilities_that_lie_on_it(study, cli, 
     assert np.mean(7 * shares.get_fdata().argmax(-1) == said.get_fdata()) > 0.999
 
 
-def test_the_report_has_three_views_and_the_export_scores_a_patch(study, cli, tmp_path):
+def test_the_report_has_three_views_and_the_export_scores_a_patch(
+    study, cli, tmp_path, assert_readable
+):
     run = capsjax.load(study / "run")
     succeeded(cli("report", run.path, "--output", tmp_path / "x.html"))
     page = (tmp_path / "x.html").read_text()
@@ -94,10 +96,11 @@ def test_the_report_has_three_views_and_the_export_scores_a_patch(study, cli, tm
         run.preprocess(patch)
     )
     np.testing.assert_allclose(scores, run.scores(patch), atol=1e-4)
+    assert_readable(tmp_path / "x.html")
 
 
 @pytest.mark.slow
-def test_arrays_are_classified_by_the_control_and_reported(cli, tmp_path):
+def test_arrays_are_classified_by_the_control_and_reported(cli, tmp_path, assert_readable):
     labels = np.arange(40) % 2
     np.savez(
         tmp_path / "x.npz",
@@ -114,6 +117,7 @@ def test_arrays_are_classified_by_the_control_and_reported(cli, tmp_path):
     assert run.summary["test_accuracy"] == 1
     succeeded(cli("report", run.path))
     assert "The volumes" in (run.path / "report.html").read_text()
+    assert_readable(run.path / "report.html")
 
 
 @pytest.mark.parametrize("name", NETWORKS.built_in)

@@ -1,19 +1,31 @@
-"""Turns pictures and figures into data URIs, and sizes the figures for the page."""
+"""Turns pictures and plots into data URIs, and sizes the plots for the page."""
 
 import base64
 import io
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
-from capsjax.analysis.drawing import styled
+from capsjax.analysis.drawing import narrow_plots, styled
+
+Plot = Callable[[], Figure]  # which can draw itself once for each layout
 
 LOSSLESS_PIXELS = 20_000  # larger pictures are compressed with loss, which bounds the page's size
 LEGIBLE_PIXELS = 9  # smaller text cannot be read on a phone
 PIXELS_PER_INCH, POINTS_PER_INCH = 96, 72  # as CSS defines them
+
+
+class Drawn(NamedTuple):
+    """Holds one layout of a plot. Its widths are in CSS pixels."""
+
+    uri: str
+    width: int
+    least_width: int  # at which all of its text is legible
 
 
 def picture_uri(picture: np.ndarray) -> str:
@@ -24,25 +36,24 @@ def picture_uri(picture: np.ndarray) -> str:
 
 
 @styled
-def figure_uri(figure: Figure, raster: bool = False) -> str:
-    """Gives SVG, in which names stay text; or for a figure of many photos, WebP."""
-    file = io.BytesIO()
+def wide(plot: Plot, raster: bool = False) -> Drawn:
+    """Draws SVG, in which names stay text; or for a plot of many photos, WebP."""
+    figure, file = plot(), io.BytesIO()
     if raster:
-        figure.savefig(file, format="webp", dpi=150, pil_kwargs={"quality": 85, "method": 1})
+        figure.savefig(file, format="webp", dpi=160, pil_kwargs={"quality": 75, "method": 1})
     else:
         figure.savefig(file, format="svg", metadata={"Date": None})
-    return _uri("webp" if raster else "svg+xml", file)
+    width = figure.get_figwidth() * PIXELS_PER_INCH
+    texts = (x for x in figure.findobj(Text) if x.get_visible() and x.get_text())
+    points = min((float(x.get_fontsize()) for x in texts), default=math.inf)
+    shrinkage = min(1, LEGIBLE_PIXELS * POINTS_PER_INCH / (points * PIXELS_PER_INCH))
+    uri = _uri("webp" if raster else "svg+xml", file)
+    return Drawn(uri, math.ceil(width), math.ceil(width * shrinkage))
 
 
-@styled
-def figure_widths(figure: Figure) -> tuple[int, int]:
-    """Gives the least width in CSS pixels at which all text is legible, and the full width."""
-    full = figure.get_figwidth() * PIXELS_PER_INCH
-    sizes = [
-        float(x.get_fontsize()) for x in figure.findobj(Text) if x.get_visible() and x.get_text()
-    ]
-    smallest = min(sizes, default=math.inf) * PIXELS_PER_INCH / POINTS_PER_INCH
-    return math.ceil(full * min(1, LEGIBLE_PIXELS / smallest)), math.ceil(full)
+def narrow(plot: Plot, raster: bool = False) -> Drawn:
+    with narrow_plots():
+        return wide(plot, raster)
 
 
 def _uri(kind: str, file: io.BytesIO) -> str:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from capsjax.analysis.drawing import as_rgb, styled
-from capsjax.analysis.report.embedding import figure_uri, figure_widths, picture_uri
-from capsjax.analysis.report.findings import FIGURES, findings_for
+from capsjax.analysis.report.embedding import narrow, picture_uri, wide
+from capsjax.analysis.report.findings import PLOTS, findings_for
 from capsjax.analysis.report.subject import Subject
 from capsjax.errors import NotApplicable, warn
 from capsjax.files import replacing
@@ -41,11 +40,12 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
     )
     environment.filters.update(
         convention=convention,
-        figure=figure_uri,
-        widths=figure_widths,
+        wide=wide,
+        narrow=narrow,
         picture=lambda image: picture_uri(as_rgb(image)),
         percent="{:.1%}".format,
         count="{:,}".format,
+        score="{:.2f}".format,
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NO_GLYPH)  # the browser draws the text
@@ -53,19 +53,14 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
 
 
 @styled
-def save_figures(findings: dict[str, dict[str, Any]], folder: Path) -> int:
-    """Writes each figure as a PNG file, and counts them."""
-    figures = {
-        key: x
-        for own in findings.values()
-        for key, x in own.items()
-        if key in FIGURES and isinstance(x, Figure)
-    }
+def save_plots(findings: dict[str, dict[str, Any]], folder: Path) -> int:
+    """Writes each plot as a PNG file, and counts them."""
+    plots = {key: x for own in findings.values() for key, x in own.items() if key in PLOTS}
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _NO_GLYPH)
-        for key, figure in figures.items():
+        for key, plot in plots.items():
             with replacing(folder / f"{key}.png") as file:
-                figure.savefig(file, format="png", dpi=120)
+                plot().savefig(file, format="png", dpi=120)
     if any(re.match(_NO_GLYPH, str(warning.message)) for warning in caught):
         warn("The PNG files' font lacks some letters. Set font.family in your matplotlibrc.")
-    return len(figures)
+    return len(plots)

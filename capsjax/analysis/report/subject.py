@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from capsjax.analysis.outcomes import Mistakes, rank_mistakes
 from capsjax.analysis.probe import (
     Split,
+    gather,
     in_memory,
     require_one_class,
     scores_of,
@@ -24,6 +26,7 @@ from capsjax.tasks.multi_label import MultiLabel
 
 # The page offers one row of images, or two if the user names more. Each adds to its size.
 CHOSEN, MOST_CHOSEN = 8, 16
+OFFERED_MISTAKES = 3  # which are offered beside those, since most of those are classified rightly
 # Routing is judged on the whole split up to this `Anatomy.work` times images. That admits the quick
 # start's network on 10,000 images. Counting work and not time gives every machine the same images.
 QUICK_WORK = 1e11
@@ -31,14 +34,16 @@ QUICK_WORK = 1e11
 # only a few passes a second on a CPU.
 SAMPLED, SAMPLED_UNDER_BACKBONE = 500, 16
 
+Finding = dict[str, Any]  # the plots and values of one part of the page
+
 
 class Subject:
     """Holds the runs and images that every finding draws on.
 
     Attributes:
       test: all the images of the split, which `description` names.
-      chosen: rows of `test` for the sliders and the routing, with those that the user named first.
-        The first is in other figures too.
+      chosen: rows of `test` to look at closely, with those that the user named first. The first is
+        in other plots too.
       sample: that image, then others drawn at random, for the measurements that take many passes.
     """
 
@@ -111,15 +116,39 @@ class Subject:
         return assessment.statistics_on_host(self.task, self.scores, self.test.labels)
 
     @cached_property
-    def figures(self) -> dict[str, Any]:
-        figures = assessment.figures_with_intervals(self.task, self.statistics, self.groups)
-        return figures | self.task.baselines(self.test.labels)
+    def metrics(self) -> dict[str, Any]:
+        metrics = assessment.figures_with_intervals(self.task, self.statistics, self.groups)
+        return metrics | self.task.baselines(self.test.labels)
 
     @cached_property
     def group_tables(self) -> list[tuple[str, Table]]:
         return group_tables(
             self.task, by_group(self.task, self.statistics, self.test.labels, self.groups)
         )
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        """Says of each image whether a classifier gets it wrong."""
+        return ~self.task.matching(self.task.predict(self.scores), self.test.labels)
+
+    @cached_property
+    def mistakes(self) -> Mistakes:
+        return rank_mistakes(self.run, *self.test, self.scores)
+
+    @cached_property
+    def offered(self) -> list[int]:
+        """Gives the rows that a reader can choose from: the chosen ones, and the worst mistakes."""
+        return list(dict.fromkeys([*self.chosen, *self.mistakes.rows[:OFFERED_MISTAKES].tolist()]))
+
+    @cached_property
+    def scores_are_lengths(self) -> bool:
+        scores, capsules = gather(self.run, self.test.images[:1], "scores", "capsules")
+        if capsules is None or capsules.shape[:-1] != scores.shape:
+            return False
+        return np.allclose(scores, np.linalg.norm(np.float32(capsules), axis=-1), atol=0.01)
+
+    def prediction_of(self, row: int) -> str:
+        return self.spelt(self.task.predict(self.scores[[row]])[0])
 
     def label_of(self, row: int) -> str:
         return self.spelt(self.test.labels[row])
