@@ -1,4 +1,4 @@
-"""Tries capsjax on the device that JAX chooses, and prints the tables for docs/devices.md.
+"""Tries capsjax on the device that JAX chooses, and prints the tables for docs/runs.md.
 
 It installs and downloads nothing. Each stage is a process of its own, and this one never loads JAX,
 since only one process at a time can hold a TPU. A stage that fails does not stop the others.
@@ -61,13 +61,13 @@ def quick_start(flags: list[str], folder: Path, interrupt: bool) -> str:
     if interrupt:
         stop_at_first_step(command)
     python(*command)
-    figures = json.loads((folder / "summary.json").read_text())
-    accuracy, resumed = figures["validation_accuracy"], figures["resumed_from_step"]
-    text = f"{accuracy:.1%} on validation after {figures['steps']} steps"
+    measured = json.loads((folder / "summary.json").read_text())
+    accuracy, resumed = measured["validation_accuracy"], measured["resumed_from_step"]
+    text = f"{accuracy:.1%} on validation after {measured['steps']} steps"
     text += f", resumed at step {resumed}" if interrupt else ""
-    if accuracy < LEAST_ACCURACY or interrupt != (0 < resumed < figures["steps"]):
+    if accuracy < LEAST_ACCURACY or interrupt != (0 < resumed < measured["steps"]):
         raise Failed(text)
-    return f"{text}; {1000 * figures['step_seconds']:.1f} ms a step"
+    return f"{text}; {1000 * measured['step_seconds']:.1f} ms a step"
 
 
 def stop_at_first_step(command: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Measures how well copies are recognised: python -m benchmarks.copies DATA
 
 It takes the splits that `custom.py` would. Every test image that matches a training image counts as
-a false match, though some may be true copies, so that figure is an upper bound.
+a false match, though some may be true copies, so that metric is an upper bound.
 """
 
 import io
@@ -15,8 +15,8 @@ import capsjax
 from capsjax.data.preprocess import prepare
 from capsjax.data.sketches import near_copies, waves_of
 from capsjax.runs.assemble import assemble
-from capsjax.runs.cutting import cut
 from capsjax.runs.opening import source_of
+from capsjax.runs.splits import make_splits
 
 COPIED = 500
 
@@ -37,7 +37,7 @@ CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
 def main(path: str) -> None:
     config = capsjax.load_config("custom", {"data.path": path})
     source = source_of(config)
-    to, rows = assemble(config, source)[0].preprocessing, cut(config, source.parts)
+    to, rows = assemble(config, source)[0].preprocessing, make_splits(config, source.parts)
     train, test = (source.parts[rows[x][0]].take(rows[x][1]).pictures for x in ("train", "test"))
     known = waves_of([prepare(train, to)], to).sketches()
 

@@ -3,7 +3,7 @@
 python train.py --config=configs/objects.py --config.data.path=FOLDER_OR_FILE
 capsjax predict RUN PICTURES --no-resize --top=3
 
-`:control` has an ordinary head in place of the capsules. docs/objects.md has the results.
+`:control` has an ordinary head in place of the capsules. docs/results.md has the results.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
 python train.py --config=configs/photos.py --config.data.path=FOLDER_OR_FILE
 
 It needs the extra named pretrained, and downloads 88 MB of weights once. `:linear` has one dense
-layer in place of the capsules. docs/photos.md walks through a study.
+layer in place of the capsules. docs/sweeps.md walks through a study.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/regression.py --config.data.path=FILE
 
-`:linear` has one dense layer in place of the capsules. docs/regression.md has the results.
+`:linear` has one dense layer in place of the capsules. docs/results.md has the results.
 """
 
 from ml_collections import ConfigDict

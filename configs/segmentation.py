@@ -3,7 +3,7 @@
 python train.py --config=configs/segmentation.py --config.data.path=FOLDER_OR_FILE
 
 `:unet` is a U-Net of as many parameters. `:paper` has the sizes and the decoder of LaLonde and
-Bagci (2018), which are slow on a CPU. docs/segmentation.md has the formats and results.
+Bagci (2018), which are slow on a CPU. docs/segmentation.md describes the formats.
 """
 
 from ml_collections import ConfigDict

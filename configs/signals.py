@@ -2,7 +2,7 @@
 
 python train.py --config=configs/signals.py --config.data.path=FOLDER_OR_FILE
 
-`:linear` has one dense layer in place of the capsules. docs/signals.md has the formats and results.
+`:linear` has one dense layer in place of the capsules. docs/signals.md describes the formats.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/spectra.py --config.data.path=FILE.npz
 
-`:linear` has one dense layer in place of the capsules. docs/spectra.md has the results.
+`:linear` has one dense layer in place of the capsules. docs/results.md has the results.
 """
 
 from ml_collections import ConfigDict

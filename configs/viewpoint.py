@@ -4,7 +4,7 @@ python -m benchmarks.viewpoint_split eth80.npz viewpoints.npz
 python train.py --config=configs/viewpoint.py --config.data.path=viewpoints.npz
 
 It suits any small images. The rule is EM, or that of the variant `:variational` or `:dynamic`.
-`:cnn` is an ordinary CNN on the same batches. docs/routing.md has the sweep that compares them on
+`:cnn` is an ordinary CNN on the same batches. docs/results.md has the sweep that compares them on
 ETH-80's new viewpoints, and its answer.
 """
 

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/volumes.py --config.data.path=FOLDER_OR_FILE
 
-`:control` has ordinary convolutions in place of the capsules. docs/volumes.md has the results.
+`:control` has ordinary convolutions in place of the capsules. docs/results.md has the results.
 """
 
 from ml_collections import ConfigDict

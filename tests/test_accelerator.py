@@ -20,9 +20,9 @@ def commands(monkeypatch):
             return "gpu uniform em\n1 x a GPU"
         for folder in (x.split("=")[1] for x in arguments if x.startswith("--workdir")):
             accuracy = 0.1 if folder.endswith("uniform") else 0.9
-            figures = {"validation_accuracy": accuracy, "resumed_from_step": 0}
+            measured = {"validation_accuracy": accuracy, "resumed_from_step": 0}
             Path(folder).mkdir()
-            text = json.dumps(figures | {"steps": 9, "step_seconds": 0.002})
+            text = json.dumps(measured | {"steps": 9, "step_seconds": 0.002})
             Path(folder, "summary.json").write_text(text)
         return "3 passed in 1.0s"
 

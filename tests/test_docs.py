@@ -113,7 +113,7 @@ def test_training_commands_name_real_configs_and_keys(monkeypatch):
 
 
 def test_the_networks_defaults_are_those_of_their_classes():
-    rows = re.findall(r"^\| `(\w+)` \| (.*=.*) \|$", (ROOT / "docs/networks.md").read_text(), re.M)
+    rows = re.findall(r"^\| `(\w+)` \| (.*=.*) \|$", (ROOT / "docs/capsules.md").read_text(), re.M)
     assert rows
     for name, cells in rows:
         for key, text in re.findall(r"`(\w+)=(.*?)`", cells):
@@ -128,5 +128,11 @@ def test_the_config_page_is_what_the_schema_says():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r'(?:\]\(|src=")(?!https:|#)([^)#"]+)', page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r'(?:\]\(|src=")(?!https:)([^)#"]*)#?([^)"]*)', page.read_text())
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            slugs = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+            assert anchor in slugs, (name, anchor)

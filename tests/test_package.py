@@ -25,7 +25,7 @@ def test_the_public_names():
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
         *("Links", "RoutingRule", "LocalCapsules", "UpCapsules", "device_axis", "to_nnx"),
     }
-    figures = {
+    measured = {
         *("accuracy_by_iterations", "capsule_activity", "confident_mistakes", "confusion_matrix"),
         *("entropy_by_iteration", "equivariance", "perturbations", "reconstructions"),
         *("routing_steps", "scrambling", "separation", "training_curves"),
@@ -33,7 +33,7 @@ def test_the_public_names():
         "robustness",
     }
     assert set(capsjax.analysis.__all__) == {
-        *(prefix + name for name in figures for prefix in ("", "plot_")),
+        *(prefix + name for name in measured for prefix in ("", "plot_")),
         *("mean_couplings", "plot_coupling_graph", "entropy", "routing_changes"),
         *("NotApplicable", "load_test_images", "untrained", "plot_signals", "plot_objects"),
     }

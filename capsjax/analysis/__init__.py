@@ -1,4 +1,4 @@
-"""Measurements of a trained run, and their figures: all that `capsjax report` shows.
+"""Measurements of a trained run, and their plots: all that `capsjax report` shows.
 
 A measurement takes a run from `capsjax.load`, and images as `Run.predict` does. It returns NumPy
 arrays, or raises `NotApplicable`. Its `plot_*` function turns those into a matplotlib figure.

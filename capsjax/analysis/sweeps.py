@@ -1,7 +1,6 @@
 """What a sweep measures and draws from its finished runs: robustness, and curves with bands."""
 
 import io
-import json
 import math
 from collections.abc import Sequence
 
@@ -61,8 +60,7 @@ def with_robustness(row: Row, metrics: Sequence[Metric]) -> Row:
 
 def _attacked(folder: RunFolder, name: str) -> float | None:
     """Attacks take long, so the run's folder keeps their results until it trains again."""
-    file, size = folder.path / ROBUSTNESS, name.partition("@")[2]
-    known = json.loads(file.read_bytes()) if file.exists() else {}
+    known, size = folder.robustness(), name.partition("@")[2]
     if name not in known:
         log.info(f"Attacking {folder.path.name} at ε = {size}.")
         run = Run(folder.path)

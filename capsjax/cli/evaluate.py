@@ -41,22 +41,22 @@ def run(arguments: argparse.Namespace) -> None:
     warn_if_unlike(images, trained.record, arguments.invert)
     task, resize = trained.task, resize if arguments.resize is None else arguments.resize
     statistics = trained.statistics_of(examples, invert=arguments.invert, resize=resize)
-    figures = assess(task, statistics, examples.labels, examples.identity.groups)
+    measured = assess(task, statistics, examples.labels, examples.identity.groups)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         replace_text(file, csv_text(outcome_table(task, statistics, examples.identity)))
     if arguments.format == "json":
         if left_out:
-            warn(f"Leaving out {left_out:,} of {left_out + figures['examples']:,}, since {WHY}.")
+            warn(f"Leaving out {left_out:,} of {left_out + measured['examples']:,}, since {WHY}.")
         about = {"data": description, "step": trained.step, "left_out": left_out}
-        print(json.dumps(about | figures, indent=2))
+        print(json.dumps(about | measured, indent=2))
         return
     noun = trained.record.preprocessing.noun
-    print(f"Step {trained.step} on {figures['examples']:,} {noun}: {description}")
+    print(f"Step {trained.step} on {measured['examples']:,} {noun}: {description}")
     if left_out:
         print(f"Another {left_out:,} are left out, since {WHY}.")
-    if "groups" in figures:
-        print(f"The intervals resample their {figures['groups']:,} groups.")
-    for caption, table in assessment_tables(task, figures) + group_tables(task, figures):
+    if "groups" in measured:
+        print(f"The intervals resample their {measured['groups']:,} groups.")
+    for caption, table in assessment_tables(task, measured) + group_tables(task, measured):
         print(f"\n{caption}" if caption else "")
         print_table(table)

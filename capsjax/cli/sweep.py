@@ -48,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="'KEY=VALUE ...'",
-        help="pair each variant with its twin that has these settings; default: with the first",
+        help="compare each variant with the one that differs from it by these settings; "
+        "default: with the first variant",
     )
     parser.add_argument(
         "--metrics",
@@ -97,7 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
 
     page = markdown_text(results.readable_table(rows, headline))
-    texts = {".csv": csv_text(results.figures_table(rows, metrics)), ".tex": latex_text(paper)}
+    texts = {".csv": csv_text(results.metrics_table(rows, metrics)), ".tex": latex_text(paper)}
     if arguments.metrics:
         page += f"\nOn the test split:\n\n{markdown_text(paper)}"
     if folds:

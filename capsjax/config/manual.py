@@ -41,7 +41,7 @@ def with_tables(page: str) -> str:
     """Replaces the first table under each section's heading."""
     for section in SECTIONS:
         rows = "".join(f"| `{name}` | {x} | {doc} |\n" for name, x, doc in _rows(section))
-        table = "| key | default | |\n| --- | --- | --- |\n" + rows
+        table = "| key | default | meaning |\n| --- | --- | --- |\n" + rows
         page = re.sub(rf"(## {section}\n(?:[^|\n].*\n|\n)*)(?:\|.*\n)+", rf"\g<1>{table}", page)
     return page
 

@@ -32,7 +32,7 @@ class Dataset:
       preprocessing: what brings a new picture to the form of the model's input.
       strata: a kind, such as its class, for each example of `train`.
       uneven: whether those differ so much in number that they should be drawn evenly.
-      held_out: the ids of each split that had to be cut from the training part.
+      held_out: the ids of each split that had to be taken from the training part.
       examples: how many the source has, whether they are used or not.
       shrunk_from: the pictures' usual size, if they were too large to keep it.
       scene: what makes the model's inputs out of `train`.

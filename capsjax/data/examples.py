@@ -86,7 +86,7 @@ class Stored:
     Attributes:
       labels, digests, identity: one for each of `rows`.
       features: what a frozen backbone makes of each image, once that has been computed.
-      originals: one for each of `rows`. Figures at the pictures' own scale are measured on these.
+      originals: one for each of `rows`. Metrics at the pictures' own scale are measured on these.
     """
 
     images: np.ndarray

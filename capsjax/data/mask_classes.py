@@ -66,7 +66,7 @@ def classes_in(
     """The last three are keys of `config.data`. The masks decide whichever is None."""
     seen = list(in_parallel(_look_at, masks, "Reading masks"))
     if blurred := [mask for mask, x in zip(masks, seen, strict=True) if x.was_blurred]:
-        warn(f"Taking blurred masks for black and white, cut at half: {listing(blurred, 3)}.")
+        warn(f"Taking blurred masks for black and white, parted halfway: {listing(blurred, 3)}.")
     if by_colour := _go_by_colour(seen):
         seen = [x.by_colour() for x in seen]
     each = [set(x.codes) for x in seen]
@@ -174,7 +174,7 @@ def _smoothed_edges(seen: list[_Seen], codes: set[int], is_said: bool) -> set[in
             f"The masks have {values} only on the edges between other values. If that comes from "
             f"smoothing, {remedy}. If each value is a class, set {setting(key, False)}."
         )
-    warn(f"Taking {values} for the edges of blurred masks, which are cut at half.")
+    warn(f"Taking {values} for the edges of blurred masks, and giving them the nearer class.")
     return edges
 
 

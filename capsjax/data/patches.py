@@ -17,7 +17,7 @@ from capsjax.data.mask_files import IGNORED, resized
 from capsjax.data.preprocess import Preprocessing, headers_of, in_parallel, prepare_one
 
 SAMPLED_MASKS = 32  # which show well enough what shrinking does
-LEAST_OVERLAP = 0.9  # the Dice of a class with its shrunken self. Less would cap every figure.
+LEAST_OVERLAP = 0.9  # the Dice of a class with its shrunken self. Less would cap every metric.
 ON_OBJECTS = 0.5  # of the patches. The others lie anywhere, so that false alarms are learned too.
 SPOTS = 1000  # pixels of each class in each mask, on which a patch may be put
 

@@ -44,13 +44,13 @@ def channel_statistics(pieces: Iterable[np.ndarray]) -> dict[str, tuple[float, .
     count, total, squares = sums
     mean = total / count.clip(1)
     deviation = np.sqrt(np.maximum(squares / count.clip(1) - mean**2, 0))
-    figures = {
+    measured = {
         "mean": origin + mean,
         "deviation": np.where(deviation > np.finfo(np.float32).tiny, deviation, 1),
         "lowest": np.nan_to_num(np.fmin.reduce(ends)),
         "highest": np.nan_to_num(np.fmax.reduce(ends)),
     }
-    return {name: tuple(x.tolist()) for name, x in figures.items()}
+    return {name: tuple(x.tolist()) for name, x in measured.items()}
 
 
 def standardised(x: np.ndarray) -> np.ndarray:

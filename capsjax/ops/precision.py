@@ -1,4 +1,4 @@
-"""How exactly an accelerator multiplies float32 numbers. docs/devices.md has the table."""
+"""How exactly an accelerator multiplies float32 numbers. docs/runs.md has the table."""
 
 from contextlib import AbstractContextManager, nullcontext
 

@@ -20,8 +20,8 @@ from capsjax.errors import CapsjaxError, held_back, log, setting, warn
 from capsjax.models import can_locate
 from capsjax.models.options import pretrained_backbone
 from capsjax.registry import options_of
-from capsjax.runs.cutting import STREAMS, Rows, cut, keeping_copies_together, stored_rows
 from capsjax.runs.record import Record, stored_form, task_from
+from capsjax.runs.splits import STREAMS, Rows, keeping_copies_together, make_splits, stored_rows
 from capsjax.tasks import TASKS, Task
 from capsjax.tasks.segmentation import Segmentation
 
@@ -48,14 +48,14 @@ def assemble(
         )
     count = sum(map(len, given.values()))
     if keys.folds and given.pop("test", None):
-        warn("The folds are cut from the training images. The data's own test split stays unseen.")
+        warn("The folds are made from the training images. The data's own test split stays unseen.")
     needed = config.scene.name and SCENES[config.scene.name].source_task
     if needed and given["train"].task != needed:
         raise CapsjaxError(
             f"Only images of one class each can {config.scene.name}. Unset scene.name."
         )
     stored = stored_rows(given, held_out)
-    rows = stored or cut(config, given)
+    rows = stored or make_splits(config, given)
     if keys.test_fraction and not len(rows["test"][1]):
         groups = source.settled.get("groups")
         remedy = (
@@ -76,7 +76,7 @@ def assemble(
     def planned(rows: Rows) -> Preprocessing:
         return _plan(config, _parts(given, rows), task, earlier, source.settled)
 
-    with held_back() as warnings:  # which a second cut may outdate
+    with held_back() as warnings:  # which a second splitting may outdate
         first = planned(rows)
     to, stores = _store_all(given, task, first, config)
     if (

@@ -150,6 +150,10 @@ class RunFolder:
         fields = {"step": calibration.step, "signs": calibration.signs.T.tolist()}
         replace_text(self.path / _NOVELTY, json.dumps(fields))
 
+    def robustness(self) -> dict[str, float | None]:
+        """Gives what a sweep's attacks have measured so far."""
+        return self._read(ROBUSTNESS) if (self.path / ROBUSTNESS).exists() else {}
+
     def summary(self) -> dict[str, Any] | None:
         """It is None until the run has finished."""
         return self._read("summary.json") if (self.path / "summary.json").exists() else None

@@ -17,11 +17,11 @@ from capsjax.data.storing import is_large, store
 from capsjax.errors import CapsjaxError, argument, held_back, listing, log
 from capsjax.runs import old_formats
 from capsjax.runs.assemble import assemble, scene_over, scored_splits, stream
-from capsjax.runs.cutting import SPLITS, is_published
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.opening import source_of
 from capsjax.runs.record import Record
 from capsjax.runs.seen import WHY, Trained, unseen
+from capsjax.runs.splits import SPLITS, is_published
 from capsjax.tasks import TASKS
 
 
@@ -137,7 +137,7 @@ def unseen_rows(
     """Gives the rows of one of a run's own splits that may be scored."""
     stays_whole = is_published(config) and split == "test" and split not in data.held_out
     if config.data.folds and split in data.held_out and history:
-        # The cut has kept near copies together, and the folds must test each example once.
+        # Splitting has kept near copies together, and the folds must test each example once.
         history = [history[0]._replace(sketches=None), *history[1:]]
     is_new = unseen(history, data.unstaged[split], stays_whole)
     if old_formats.overlooks_near_copies(record.first_format, is_new):

@@ -102,7 +102,7 @@ class Run:
         invert: bool = False,
         resize: bool | None = None,
     ) -> dict[str, Any]:
-        """Gives the figures of `capsjax evaluate --format=json` for these labelled images.
+        """Gives the metrics of `capsjax evaluate --format=json` for these labelled images.
 
         Labels are spelt as they were in training: class names, rows of zeros and ones, numbers, or
         masks. Where the classes have words or colours for names, indices into `class_names` will do
@@ -123,10 +123,10 @@ class Run:
         if left_out:
             warn(f"Leaving out {left_out:,} of {len(part):,} examples, since {WHY}.")
         statistics = self.statistics_of(examples, invert=invert, resize=resize)
-        figures = assessment.assess(
+        measured = assessment.assess(
             self.task, statistics, examples.labels, examples.identity.groups
         )
-        return {"left_out": left_out, **figures}
+        return {"left_out": left_out, **measured}
 
     def _labelled_part(self, images: Any, labels: Any) -> Part:
         name, to = TASKS.name_of(type(self.task)), self.record.preprocessing
@@ -153,7 +153,7 @@ class Run:
     def statistics_of(
         self, examples: Any, *, invert: bool = False, resize: bool | None = None
     ) -> Statistics:
-        """Gives what the task's figures need of prepared examples, a batch at a time."""
+        """Gives what the task's metrics need of prepared examples, a batch at a time."""
         if self.task.labels_are_masks:
             scorer = self._scorer(invert, len(examples.labels), resize)
             return mask_statistics(self.task, examples, self.record.preprocessing, *scorer, resize)

@@ -65,7 +65,7 @@ def unseen(
 ) -> np.ndarray:
     """Marks the examples that may be scored. The first of `history` is the run's own.
 
-    A published test split stays whole, so that figures compare, whatever copies its own training
+    A published test split stays whole, so that metrics compare, whatever copies its own training
     split has. It loses only the very examples that some other run was trained on.
     """
     seen = np.zeros(len(examples.stored.labels), bool)

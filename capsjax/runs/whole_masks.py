@@ -10,7 +10,7 @@ from capsjax.data.mask_classes import indices_in
 from capsjax.data.preprocess import Preprocessing, headers_of, prepare_one
 from capsjax.runs.sliding import Whole, slide, working_size
 from capsjax.tasks.base import Statistics
-from capsjax.tasks.mask_figures import compare
+from capsjax.tasks.mask_metrics import compare
 
 
 def mask_statistics(

@@ -5,7 +5,7 @@ from functools import partial, singledispatch
 import numpy as np
 
 from capsjax.errors import listing, warn
-from capsjax.tasks.base import OF_CLASS, Figures, Statistics, Task
+from capsjax.tasks.base import OF_CLASS, Metrics, Statistics, Task
 from capsjax.tasks.by_group import by_group
 from capsjax.tasks.classification import Classification, name_of
 from capsjax.tasks.intervals import plain, with_intervals
@@ -20,14 +20,14 @@ def statistics_on_host(task: Task, scores: np.ndarray, labels: np.ndarray) -> St
     return {name: np.asarray(x) for name, x in task.statistics(scores, labels).items()}
 
 
-def figures_of(task: Task, statistics: Statistics) -> Figures:
-    """Gives the figures of a split. One that is undefined is None."""
+def metrics_of(task: Task, statistics: Statistics) -> Metrics:
+    """Gives the metrics of a split. One that is undefined is None."""
     return plain(task.estimates(statistics, np.ones((1, _count(statistics)))))
 
 
-def figures_with_intervals(
+def metrics_with_intervals(
     task: Task, statistics: Statistics, groups: np.ndarray | None
-) -> Figures:
+) -> Metrics:
     return with_intervals(partial(task.estimates, statistics), _count(statistics), groups)
 
 
@@ -63,20 +63,20 @@ def _(task: Segmentation, statistics: Statistics) -> str | None:
 @singledispatch
 def assess(
     task: Task, statistics: Statistics, labels: np.ndarray, groups: np.ndarray | None = None
-) -> Figures:
-    """Gives all that `evaluate` reports. A figure that is undefined is None."""
+) -> Metrics:
+    """Gives all that `evaluate` reports. A metric that is undefined is None."""
     if answer := collapse(task, statistics):
         warn(f"Every prediction is {answer}. Check the images, or train for longer.")
-    figures = figures_with_intervals(task, statistics, groups)
-    keys = [key for key in figures if key.startswith(OF_CLASS)]
-    if each := {key.removeprefix(OF_CLASS): figures.pop(key) for key in keys}:
-        figures[task.output_nouns[1]] = {
+    measured = metrics_with_intervals(task, statistics, groups)
+    keys = [key for key in measured if key.startswith(OF_CLASS)]
+    if each := {key.removeprefix(OF_CLASS): measured.pop(key) for key in keys}:
+        measured[task.output_nouns[1]] = {
             name: {key: values[index] for key, values in each.items()}
             for index, name in enumerate(task.class_names)
         }
     resampled = {} if groups is None else {"groups": len(np.unique(groups))}
-    figures |= task.baselines(labels) | by_group(task, statistics, labels, groups)
-    return {"examples": len(labels), **resampled, **figures}
+    measured |= task.baselines(labels) | by_group(task, statistics, labels, groups)
+    return {"examples": len(labels), **resampled, **measured}
 
 
 @assess.register
@@ -85,25 +85,25 @@ def _(
     statistics: Statistics,
     labels: np.ndarray,
     groups: np.ndarray | None = None,
-) -> Figures:
-    figures = assess.dispatch(Task)(task, statistics, labels, groups)
+) -> Metrics:
+    measured = assess.dispatch(Task)(task, statistics, labels, groups)
     for name, count in zip(task.class_names, task.marks(labels).sum(0).tolist(), strict=True):
-        figures["classes"][name] = {"examples": count, **figures["classes"][name]}
+        measured["classes"][name] = {"examples": count, **measured["classes"][name]}
     if task.is_binary:
-        figures["positive_class"] = task.class_names[task.positive]
-    return {**figures, "confusion_matrix": confusions(task, statistics["scores"], labels)}
+        measured["positive_class"] = task.class_names[task.positive]
+    return {**measured, "confusion_matrix": confusions(task, statistics["scores"], labels)}
 
 
 @assess.register
 def _(
     task: MultiLabel, statistics: Statistics, labels: np.ndarray, groups: np.ndarray | None = None
-) -> Figures:
+) -> Metrics:
     counts = labels.sum(1)
     if beyond := np.sum(counts != counts.clip(*task.label_counts)):
         warn(
             f"The run predicts {task.span} classes for each image, as in its training, so it "
             f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "
-            "Go by each class's figures, or train on such images."
+            "Go by each class's metrics, or train on such images."
         )
     return assess.dispatch(Classification)(task, statistics, labels, groups)
 

@@ -17,13 +17,13 @@ from capsjax.tasks.intervals import Estimates, Interval
 Batch = dict[str, Any]  # an array for each field of the examples, among them "images" and "labels"
 Values = dict[str, Array]
 Statistics = Mapping[str, np.ndarray]  # those of a whole split, with a row for each example
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 Table = list[list[str]]
 OF_CLASS = "class_"  # begins the name of an estimate that has a column for each output
 
 
 class Metric(NamedTuple):
-    """A figure by which runs are shown and ranked."""
+    """A metric by which runs are shown and ranked."""
 
     name: str
     higher_is_better: bool
@@ -64,8 +64,8 @@ class Task(ABC):
       class_names: one for each of the network's outputs.
 
     A subclass declares what it does by setting these class attributes:
-      headline: the figure that logs show and that sweeps rank by.
-      output_metrics: the figures that a summary also has for each output.
+      headline: the metric that logs show and that sweeps rank by.
+      output_metrics: the metrics that a summary also has for each output.
       output_nouns: what an output is, in the singular and the plural.
       labels_are_masks: whether labels lie over their images, and so move with them.
       draws_evenly: whether training evens out strata of very different sizes.
@@ -86,7 +86,7 @@ class Task(ABC):
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
-        """These are the figures that the task gives for a split, with the headline first."""
+        """These are the metrics that the task gives for a split, with the headline first."""
         return (self.headline,)
 
     # Before training
@@ -143,7 +143,7 @@ class Task(ABC):
 
     @abstractmethod
     def statistics(self, scores: Any, labels: Any) -> Values:
-        """Gives what the figures need of each example. That of the headline's name is logged."""
+        """Gives what the metrics need of each example. That of the headline's name is logged."""
 
     # For a whole split
 
@@ -152,5 +152,5 @@ class Task(ABC):
         return {x.name: weights @ statistics[x.name] / weights.sum(1) for x in self.metrics}
 
     def baselines(self, labels: np.ndarray) -> dict[str, float]:
-        """Gives the figures of a model that ignores its input."""
+        """Gives the metrics of a model that ignores its input."""
         return {}

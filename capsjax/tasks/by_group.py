@@ -1,12 +1,12 @@
-"""Gives a task's figures for each group, and with the group as the unit, such as the patient."""
+"""Gives a task's metrics for each group, and with the group as the unit, such as the patient."""
 
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
-from capsjax.tasks.base import OF_CLASS, Figures, Statistics, Task
-from capsjax.tasks.class_figures import ratio
+from capsjax.tasks.base import OF_CLASS, Metrics, Statistics, Task
+from capsjax.tasks.class_metrics import ratio
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.intervals import plain, with_intervals
 from capsjax.tasks.regression import Regression
@@ -15,11 +15,11 @@ from capsjax.tasks.segmentation import Segmentation
 
 def by_group(
     task: Task, statistics: Statistics, labels: np.ndarray, groups: np.ndarray | None
-) -> Figures:
-    """Gives "each_group", the figures of each one's own examples, and "per_group".
+) -> Metrics:
+    """Gives "each_group", the metrics of each one's own examples, and "per_group".
 
     Those count each group once. If its examples share one label, it gets one prediction, the mean
-    of theirs, and "combined" is true. Otherwise, they are the means of the groups' own figures.
+    of theirs, and "combined" is true. Otherwise, they are the means of the groups' own metrics.
     """
     if groups is None:
         return {}

@@ -12,7 +12,7 @@ from capsjax.data.source import Part, Source
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
-from capsjax.tasks import class_figures, losses
+from capsjax.tasks import class_metrics, losses
 from capsjax.tasks.base import OF_CLASS, Metric, Statistics, Task, Values
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES
@@ -88,7 +88,7 @@ class Classification(Task):
             if labels and (lacking := sorted(names - labels)):
                 warn(
                     f"The {split} split lacks the class {listing(map(repr, lacking))}, "
-                    "so its figures leave it out."
+                    "so its metrics leave it out."
                 )
         if source.class_names:
             return tuple(name for name in dict.fromkeys(source.class_names) if name in names)
@@ -168,7 +168,7 @@ class Classification(Task):
         each = self.class_estimates(statistics, weights)
         occurs = weights @ present.astype(float) > 0
         accuracy = weights @ statistics["accuracy"] / total
-        recall = class_figures.mean_over(each["recall"], occurs)
+        recall = class_metrics.mean_over(each["recall"], occurs)
         overall = {
             "accuracy": accuracy,
             "accuracy_trials": total,
@@ -176,15 +176,15 @@ class Classification(Task):
         }
         for key in ("auc", "recall", "specificity", "f1"):
             name = key.replace("recall", "sensitivity")
-            overall[name] = class_figures.mean_over(each[key], occurs)
+            overall[name] = class_metrics.mean_over(each[key], occurs)
             for suffix in (x for x in ("", "_trials") if self.is_binary and key + x in each):
                 overall[name + suffix] = each[key + suffix][:, self.positive]
         return overall | {OF_CLASS + name: x for name, x in each.items()}
 
     def class_estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
         present, rankings = statistics["present"], self.rankings(statistics["scores"])
-        counted = class_figures.counted_figures(weights, present, statistics["said"])
-        return counted | {"auc": class_figures.areas(weights, present, rankings)}
+        counted = class_metrics.counted_metrics(weights, present, statistics["said"])
+        return counted | {"auc": class_metrics.areas(weights, present, rankings)}
 
     def baselines(self, labels: np.ndarray) -> dict[str, float]:
         """Both are of always answering with the commonest class, or set of classes."""

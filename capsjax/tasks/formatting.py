@@ -12,7 +12,7 @@ import numpy as np
 from capsjax.data.examples import Identity
 from capsjax.data.mask_files import IGNORED
 from capsjax.errors import listing
-from capsjax.tasks.base import Figures, Statistics, Table, Task
+from capsjax.tasks.base import Metrics, Statistics, Table, Task
 from capsjax.tasks.classification import AUC, Classification, name_of, share
 from capsjax.tasks.multi_label import MultiLabel
 from capsjax.tasks.regression import Regression
@@ -64,7 +64,7 @@ def _(task: Segmentation, labels: np.ndarray) -> tuple[str, str]:
 
 @singledispatch
 def convention(task: Task) -> str:
-    """Says how the figures are defined, where that is not plain."""
+    """Says how the metrics are defined, where that is not plain."""
     return ""
 
 
@@ -78,14 +78,14 @@ def _(task: Classification) -> str:
 
 @convention.register
 def _(task: Regression) -> str:
-    return "Each figure is the mean of the targets' own." * (task.num_outputs > 1)
+    return "Each metric is the mean of the targets' own." * (task.num_outputs > 1)
 
 
 @convention.register
 def _(task: Segmentation) -> str:
     background = f" All leave out the background, {task.background}." * (not task.foreground.all())
     return (
-        "A class's figures are means over the images that have it, truly or as predicted, and "
+        "A class's metrics are means over the images that have it, truly or as predicted, and "
         "the overall ones are means over the classes. Pooled, they count all pixels. HD95 is the "
         "95th-percentile Hausdorff distance, in pixels, or for NIfTI files in millimetres."
         + background
@@ -93,13 +93,13 @@ def _(task: Segmentation) -> str:
 
 
 @singledispatch
-def remarks(task: Task, summary: Figures) -> str:
-    """Gives any sentence that should follow a run's headline figure."""
+def remarks(task: Task, summary: Metrics) -> str:
+    """Gives any sentence that should follow a run's headline metric."""
     return ""
 
 
 @remarks.register
-def _(task: Classification, summary: Figures) -> str:
+def _(task: Classification, summary: Metrics) -> str:
     chance = summary.get("balanced_baseline")  # which a run of format 1 lacks
     return (
         (f"{convention(task)} " if "test_f1" in summary else "")
@@ -109,27 +109,27 @@ def _(task: Classification, summary: Figures) -> str:
 
 
 @remarks.register
-def _(task: Regression, summary: Figures) -> str:
+def _(task: Regression, summary: Metrics) -> str:
     shown = (f"{x.title} {x.show(summary[f'mean_baseline_{x.name}'])}" for x in task.metrics)
     return f"{convention(task)} Predicting the training mean gives {', '.join(shown)}."
 
 
 @remarks.register
-def _(task: Segmentation, summary: Figures) -> str:
+def _(task: Segmentation, summary: Metrics) -> str:
     return convention(task)
 
 
 @singledispatch
-def assessment_tables(task: Task, figures: Figures) -> list[tuple[str, Table]]:
+def assessment_tables(task: Task, measured: Metrics) -> list[tuple[str, Table]]:
     """Lays out the result of `assess` as tables, each under any caption."""
     table = [["", "model", "95% interval"]]
     for x in task.metrics:
-        shown = x.show(figures[x.name]), x.show_range(figures[f"{x.name}_interval"])
+        shown = x.show(measured[x.name]), x.show_range(measured[f"{x.name}_interval"])
         table.append([x.title[0].upper() + x.title[1:], *shown])
     tables, (noun, plural) = [(convention(task), table)], task.output_nouns
     if task.output_metrics and task.num_outputs > 1:
         rows = [[noun, *(x for y in task.output_metrics for x in (y.title, "95% interval"))]]
-        for name, own in figures[plural].items():
+        for name, own in measured[plural].items():
             rows.append([name])
             for x in task.output_metrics:
                 rows[-1] += x.show(own[x.name]), x.show_range(own[f"{x.name}_interval"])
@@ -138,20 +138,20 @@ def assessment_tables(task: Task, figures: Figures) -> list[tuple[str, Table]]:
 
 
 @assessment_tables.register
-def _(task: Classification, figures: Figures) -> list[tuple[str, Table]]:
-    ((_, overall),) = assessment_tables.dispatch(Task)(task, figures)
-    baselines = [f"{figures[f'{x}_baseline']:.2%}" for x in ("majority", "balanced")]
+def _(task: Classification, measured: Metrics) -> list[tuple[str, Table]]:
+    ((_, overall),) = assessment_tables.dispatch(Task)(task, measured)
+    baselines = [f"{measured[f'{x}_baseline']:.2%}" for x in ("majority", "balanced")]
     for row, cell in zip_longest(overall, ["majority-class baseline", *baselines]):
         row.append(cell or "")
-    first = next(iter(figures["classes"].values()))
+    first = next(iter(measured["classes"].values()))
     each = [*map(share, ("precision", "recall", "specificity", "f1", "accuracy")), AUC]
     each = [x for x in each if x.name in first and not (x is AUC and task.is_binary)]
     rows = [["class", "images", *(x.title for x in each)]]
-    for name, own in figures["classes"].items():
+    for name, own in measured["classes"].items():
         rows.append([name, f"{own['examples']:,}", *(x.show(own[x.name]) for x in each)])
         rows.append(["", "", *(x.show_range(own[f"{x.name}_interval"]) for x in each)])
     tables = [(convention(task), overall), ("Each class, above its 95% intervals", rows)]
-    if counts := figures["confusion_matrix"]:
+    if counts := measured["confusion_matrix"]:
         rows = [[name, *map(str, x)] for name, x in zip(task.class_names, counts, strict=True)]
         caption = "Confusion matrix: a row for each true class, a column for each prediction"
         tables.append((caption, [["", *task.class_names], *rows]))
@@ -159,8 +159,8 @@ def _(task: Classification, figures: Figures) -> list[tuple[str, Table]]:
 
 
 @assessment_tables.register
-def _(task: MultiLabel, figures: Figures) -> list[tuple[str, Table]]:
-    (about, overall), *rest = assessment_tables.dispatch(Classification)(task, figures)
+def _(task: MultiLabel, measured: Metrics) -> list[tuple[str, Table]]:
+    (about, overall), *rest = assessment_tables.dispatch(Classification)(task, measured)
     caption = (
         "Accuracy needs all of an image's classes right, and label accuracy is the mean over "
         f"labels.\nBalanced accuracy is mean recall. {about}"
@@ -169,9 +169,9 @@ def _(task: MultiLabel, figures: Figures) -> list[tuple[str, Table]]:
 
 
 @assessment_tables.register
-def _(task: Regression, figures: Figures) -> list[tuple[str, Table]]:
-    tables = assessment_tables.dispatch(Task)(task, figures)
-    baselines = (x.show(figures[f"mean_baseline_{x.name}"]) for x in task.metrics)
+def _(task: Regression, measured: Metrics) -> list[tuple[str, Table]]:
+    tables = assessment_tables.dispatch(Task)(task, measured)
+    baselines = (x.show(measured[f"mean_baseline_{x.name}"]) for x in task.metrics)
     for row, cell in zip(tables[0][1], ["predicting the mean", *baselines], strict=True):
         row.append(cell)
     return tables
@@ -179,7 +179,7 @@ def _(task: Regression, figures: Figures) -> list[tuple[str, Table]]:
 
 def how_groups_count(task: Task, combined: bool) -> str:
     if not combined:
-        return "these are the means of the groups' own figures"
+        return "these are the means of the groups' own metrics"
     return (
         "each group's pixels count together"
         if task.labels_are_masks
@@ -187,11 +187,11 @@ def how_groups_count(task: Task, combined: bool) -> str:
     )
 
 
-def group_tables(task: Task, figures: Figures) -> list[tuple[str, Table]]:
+def group_tables(task: Task, measured: Metrics) -> list[tuple[str, Table]]:
     """Lays out the result of `by_group`. The last table has a row for each group."""
-    if "per_group" not in figures:
+    if "per_group" not in measured:
         return []
-    overall, each = figures["per_group"], figures["each_group"]
+    overall, each = measured["per_group"], measured["each_group"]
     rows = [
         [x.title, x.show(overall[x.name]), x.show_range(overall[f"{x.name}_interval"])]
         for x in task.metrics
@@ -224,7 +224,7 @@ def _(task: Classification, statistics: Statistics) -> dict[str, Any]:
 
 @outcomes.register
 def _(task: Segmentation, statistics: Statistics) -> dict[str, Any]:
-    """An image that rightly has no object has no figures."""
+    """An image that rightly has no object has no metrics."""
     return {
         x.name: np.where(np.isnan(statistics[x.name]), "", statistics[x.name].astype(str))
         for x in OVERLAPS
@@ -250,24 +250,24 @@ def outcome_table(task: Task, statistics: Statistics, identity: Identity) -> Tab
 
 
 @singledispatch
-def answers(task: Task, scores: np.ndarray) -> list[Figures]:
+def answers(task: Task, scores: np.ndarray) -> list[Metrics]:
     """Gives what `predict` prints for each example: any text, and then its "scores"."""
     return [{"scores": dict(zip(task.class_names, x, strict=True))} for x in scores.tolist()]
 
 
 @answers.register
-def _(task: Classification, scores: np.ndarray) -> list[Figures]:
+def _(task: Classification, scores: np.ndarray) -> list[Metrics]:
     pairs = zip(task.predict(scores), answers.dispatch(Task)(task, scores), strict=True)
     return [{"class": name_of(said, task.class_names), **answer} for said, answer in pairs]
 
 
 @answers.register
-def _(task: MultiLabel, scores: np.ndarray) -> list[Figures]:
+def _(task: MultiLabel, scores: np.ndarray) -> list[Metrics]:
     names = np.array(task.class_names)
     pairs = zip(task.predict(scores), answers.dispatch(Classification)(task, scores), strict=True)
     return [{"class": x["class"], "classes": names[said].tolist(), **x} for said, x in pairs]
 
 
 @answers.register
-def _(task: Regression, scores: np.ndarray) -> list[Figures]:
+def _(task: Regression, scores: np.ndarray) -> list[Metrics]:
     return [{"values": answer["scores"]} for answer in answers.dispatch(Task)(task, scores)]

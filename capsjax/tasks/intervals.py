@@ -1,4 +1,4 @@
-"""Gives figures their 95% intervals, by drawing the examples again, or their groups."""
+"""Gives metrics their 95% intervals, by drawing the examples again, or their groups."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,10 +15,10 @@ Interval = list[float] | None
 def with_intervals(
     estimate: Callable[[np.ndarray], Estimates], count: int, groups: np.ndarray | None
 ) -> dict[str, Any]:
-    """Gives each figure, and its interval under NAME_interval. Arrays become lists, and NaN None.
+    """Gives each metric, and its interval under NAME_interval. Arrays become lists, and NaN None.
 
     Args:
-      estimate: computes the figures from weights (draws, examples), which say how often each
+      estimate: computes the metrics from weights (draws, examples), which say how often each
         draw has each example. For a share of some examples, NAME_trials says of how many.
     """
     names = np.arange(count) if groups is None else groups
@@ -28,17 +28,17 @@ def with_intervals(
         times = [np.bincount(rng.integers(units, size=units), minlength=units) for _ in draws]
         parts.append(estimate(np.array(times, np.float64)[:, group_of]))
     whole = estimate(np.ones((1, count)))
-    figures: dict[str, Any] = {}
+    measured: dict[str, Any] = {}
     for name, value in plain(whole).items():
         drawn = np.concatenate([part[name] for part in parts]).reshape(DRAWS, -1).T
         trials = whole.get(f"{name}_trials", np.zeros(len(drawn))).ravel()
         ends = [_interval(*x, units) for x in zip(whole[name].ravel(), drawn, trials, strict=True)]
-        figures |= {name: value, f"{name}_interval": ends if isinstance(value, list) else ends[0]}
-    return figures
+        measured |= {name: value, f"{name}_interval": ends if isinstance(value, list) else ends[0]}
+    return measured
 
 
 def plain(estimates: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """Gives the first draw's figures in a form that suits JSON."""
+    """Gives the first draw's metrics in a form that suits JSON."""
     shown = ((name, x) for name, x in estimates.items() if not name.endswith("_trials"))
     return {name: np.where(np.isnan(x), np.array(None), x).tolist()[0] for name, x in shown}
 
@@ -58,7 +58,7 @@ def _interval(value: float, drawn: np.ndarray, trials: float, units: int) -> Int
 
 
 def over_runs(values: list[float], folds: int = 0) -> Interval:
-    """Gives the interval of the mean of a figure that each seed, or each fold, has measured.
+    """Gives the interval of the mean of a metric that each seed, or each fold, has measured.
 
     Over seeds it is Student's. Folds share most of their training images, so that would be too
     narrow: the ratio of test to training images is added to 1 / n (Nadeau and Bengio 2003).

@@ -15,7 +15,7 @@ from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.tasks import losses
 from capsjax.tasks.base import OF_CLASS, Metric, Statistics, Task, Values
-from capsjax.tasks.class_figures import mean_over, ratio
+from capsjax.tasks.class_metrics import mean_over, ratio
 from capsjax.tasks.intervals import Estimates, plain
 from capsjax.tasks.own_losses import own_loss
 
@@ -100,7 +100,7 @@ class Regression(Task):
         return {"targets": labels, "predictions": scores, "rmse": (scores - labels) ** 2}
 
     def estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
-        """Each figure is the mean of the targets' own, as in scikit-learn."""
+        """Each metric is the mean of the targets' own, as in scikit-learn."""
         targets, shares = statistics["targets"].astype(float), weights / weights.sum(1)[:, None]
         errors, centred = statistics["predictions"] - targets, targets - targets[0]
         squared, mean_square = shares @ errors**2, shares @ centred**2
@@ -117,5 +117,5 @@ class Regression(Task):
     def baselines(self, labels: np.ndarray) -> dict[str, float]:
         """They are of always predicting the mean of the training targets."""
         statistics: Any = self.statistics(np.broadcast_to(self.mean, labels.shape), labels)
-        figures = plain(self.estimates(statistics, np.ones((1, len(labels)))))
-        return {f"mean_baseline_{x.name}": figures[x.name] for x in self.metrics}
+        measured = plain(self.estimates(statistics, np.ones((1, len(labels)))))
+        return {f"mean_baseline_{x.name}": measured[x.name] for x in self.metrics}

@@ -21,7 +21,7 @@ from capsjax.models.output import Output
 from capsjax.ops.losses import dice_loss
 from capsjax.tasks import losses
 from capsjax.tasks.base import OF_CLASS, Metric, Statistics, Task, Values
-from capsjax.tasks.class_figures import mean_over, ratio
+from capsjax.tasks.class_metrics import mean_over, ratio
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES, own_loss
 
@@ -42,7 +42,7 @@ class Segmentation(Task):
     """A class is named by its value in the masks.
 
     Attributes:
-      ignored: the value of the pixels that count in neither the loss nor the figures.
+      ignored: the value of the pixels that count in neither the loss nor the metrics.
       by_colour: whether a palette's colours tell the classes apart, and not its indices.
       background: the class that Dice and IoU leave out, if there is one.
       smoothed: whether a value between the two classes' counts as the nearer one.
@@ -121,7 +121,7 @@ class Segmentation(Task):
     def statistics(self, scores: Any, labels: Any) -> Values:
         """Counts each class's pixels in the mask, in the prediction and in both.
 
-        These are for the log of training. `mask_figures` measures whole masks.
+        These are for the log of training. `mask_metrics` measures whole masks.
         """
         classes = np.arange(self.num_outputs).reshape(1, -1, *[1] * (labels.ndim - 1))
         present = labels[:, None] == classes
@@ -148,8 +148,8 @@ class Segmentation(Task):
         }
 
     def estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
-        """A class's figure is its mean over the images that have it, truly or as predicted. The
-        overall figure is the mean of the classes' own."""
+        """A class's metric is its mean over the images that have it, truly or as predicted. The
+        overall metric is the mean of the classes' own."""
         found, present = statistics["found"], statistics["present"]
         both, objects = present + statistics["said"], self.foreground[None]
         shares = {

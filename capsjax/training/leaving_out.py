@@ -48,7 +48,7 @@ def _nothing_to_test(config: ConfigDict, data: Dataset) -> CapsjaxError:
         remedies = [f"add new examples, or set {setting('data.test_fraction', 0)} to test on none"]
     else:
         remedies = [
-            f"give new ones, or set {setting('data.folds', 5)} to cut some from the training split"
+            f"give new ones, or set {setting('data.folds', 5)} to hold some training examples out"
         ]
     if groups := data.settled.get("groups"):
         remedies.append(

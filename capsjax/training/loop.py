@@ -1,6 +1,6 @@
 """The training loop: step, validate, log, save.
 
-The loop sends each burst of steps before it reads the figures of the one before, so that the device
+The loop sends each burst of steps before it reads the metrics of the one before, so that the device
 always has work. It catches up only to validate, to save and to stop.
 """
 
@@ -33,7 +33,7 @@ SAVE_SECONDS = 45  # with two bursts and the save itself, under a minute
 
 @dataclass
 class Tally:
-    """The loop's own memory. A checkpoint stores it, so that resuming changes no logged figure."""
+    """The loop's own memory. A checkpoint stores it, so that resuming changes no logged metric."""
 
     seconds: float = 0.0  # of training, over all launches
     steps: int = 0  # since the last line of metrics
@@ -163,8 +163,8 @@ class Loop:
             return
         line = self._of_defined(self.tally.take_means())
         if validate and len(self.validator.data.validation.labels):
-            figures = self._validate(state, step)
-            line.update({f"validation_{name}": x for name, x in figures.items() if x is not None})
+            measured = self._validate(state, step)
+            line.update({f"validation_{name}": x for name, x in measured.items() if x is not None})
             if pictures := self.validator.pictures(state, self.validator.data.validation):
                 on_lead(lambda: self.logs.reconstructions(step, *pictures))
         self.tally.seconds = line["seconds"] = time.monotonic() - self.started
@@ -172,18 +172,18 @@ class Loop:
 
     def _validate(self, state: State, step: int) -> dict[str, float]:
         config, metric = self.config, self.task.headline
-        scored, figures = self.validator.validate(state), self.validator.latest
-        if not np.isfinite(figures["loss"]):
+        scored, measured = self.validator.validate(state), self.validator.latest
+        if not np.isfinite(measured["loss"]):
             raise self._diverged("validation loss is", step)
-        shown = [f"{k} {metric.show(x)}" for k, x in figures.items() if k.endswith(metric.name)]
+        shown = [f"{k} {metric.show(x)}" for k, x in measured.items() if k.endswith(metric.name)]
         text = "  ".join(shown).replace(f"_{metric.name}", "")
-        if "primary_length" in figures:
-            text += f"  primary length {figures['primary_length']:.2f}"
+        if "primary_length" in measured:
+            text += f"  primary length {measured['primary_length']:.2f}"
         with self.stops.printing():
-            say(f"step {step}/{config.num_steps}  validation loss {figures['loss']:.4f}  {text}")
+            say(f"step {step}/{config.num_steps}  validation loss {measured['loss']:.4f}  {text}")
             self.validator.watch_for_collapse(scored)
         self.ends_early = self.validator.has_run_out()
-        return figures
+        return measured
 
     def _save(self, state: State, step: int) -> None:
         arrays = serialization.to_state_dict(jax.device_get(state))

@@ -10,7 +10,7 @@ from capsjax.models.anatomy import Anatomy
 from capsjax.models.options import pretrained_backbone
 from capsjax.models.pretrained.base import Pretrained
 from capsjax.runs.seen import WHY
-from capsjax.tasks.base import OF_CLASS, Figures, Task
+from capsjax.tasks.base import OF_CLASS, Metrics, Task
 from capsjax.tasks.formatting import describe, how_groups_count, remarks
 from capsjax.training.devices import describe_devices
 from capsjax.training.feed import features_last
@@ -19,7 +19,7 @@ from capsjax.training.feed import features_last
 def banner(config: ConfigDict, data: Dataset, task: Task, anatomy: Anatomy, folder: object) -> str:
     train, validation, test = (len(x.labels) for x in (data.train, data.validation, data.test))
     cut = " and ".join(name for name, ids in data.held_out.items() if ids)
-    cut = cut and f" ({cut} cut with split seed {config.data.split_seed})"
+    cut = cut and f" ({cut} held out with split seed {config.data.split_seed})"
     cut += f", testing on fold {config.data.fold} of {config.data.folds}" * bool(config.data.folds)
     to, groups = data.preprocessing, data.settled.get("groups")
     size = (
@@ -103,7 +103,7 @@ def _hint_at_backbone(data: Dataset) -> str:
     )
 
 
-def already_finished(summary: Figures) -> str:
+def already_finished(summary: Metrics) -> str:
     remedy = (
         "Choose" if summary.get("stopped_early") else "Raise its length to extend it, or choose"
     )
@@ -113,7 +113,7 @@ def already_finished(summary: Figures) -> str:
     )
 
 
-def conclusion(summary: Figures, config: ConfigDict, data: Dataset, task: Task) -> str:
+def conclusion(summary: Metrics, config: ConfigDict, data: Dataset, task: Task) -> str:
     metric, time = task.headline, f"Trained for {summary['train_seconds']:,.0f} s."
     if summary.get("stopped_early"):
         time += f" Stopped early, at step {summary['steps']}."
@@ -121,9 +121,9 @@ def conclusion(summary: Figures, config: ConfigDict, data: Dataset, task: Task) 
         time += f" Kept the weights of step {summary['best_step']}."
     if not summary["test_examples"]:
         return f"{time} No images were held out for testing."
-    figure, count = metric.show(summary[f"test_{metric.name}"]), summary["test_examples"]
+    value, count = metric.show(summary[f"test_{metric.name}"]), summary["test_examples"]
     lines = [
-        f"Test {metric.title} {figure} on {count:,} {data.preprocessing.noun} ({data.description})"
+        f"Test {metric.title} {value} on {count:,} {data.preprocessing.noun} ({data.description})"
     ]
     for x in (x for x in task.metrics if f"test_{x.name}" in summary):  # an old run has fewer
         interval = summary.get(f"test_{x.name}_interval")
@@ -145,15 +145,16 @@ def conclusion(summary: Figures, config: ConfigDict, data: Dataset, task: Task) 
             f"With each of the {groups:,} test groups counted once, {how}: {', '.join(own)}."
         )
     if left_out := summary.get("test_left_out"):
-        lines.append(f"The figures leave out another {_left_out({'test': left_out})}.")
+        lines.append(f"The metrics leave out another {_left_out({'test': left_out})}.")
     if "test" in data.held_out and "validation" not in data.held_out and not config.data.folds:
-        figure = metric.show(summary[f"validation_{metric.name}"])
+        value = metric.show(summary[f"validation_{metric.name}"])
         lines[0] += (
-            f"\nThe data has no test split, so those {count:,} were cut from its training images. "
+            f"\nThe data has no test split, so those {count:,} were held out from its "
+            "training images. "
             f"On its own {len(data.validation.labels):,} validation images, "
-            f"{metric.name} is {figure}."
+            f"{metric.name} is {value}."
         )
     for name in data.other_tests:
-        figure = metric.show(summary[f"{name}_test_{metric.name}"])
-        lines.append(f"On the {name} test images, {metric.name} is {figure}.")
+        value = metric.show(summary[f"{name}_test_{metric.name}"])
+        lines.append(f"On the {name} test images, {metric.name} is {value}.")
     return "\n".join(lines)

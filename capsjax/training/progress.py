@@ -29,15 +29,15 @@ class Progress:
             disable=(False if in_notebook else None) if is_lead() else True,
         )
 
-    def update(self, step: int, loss: float, figure: float) -> None:
+    def update(self, step: int, loss: float, value: float) -> None:
         """Takes the means over the steps since the last call."""
         now, count = time.monotonic(), step - self.step
-        self.recent.append(((now - self.clock) / count, loss, figure))
+        self.recent.append(((now - self.clock) / count, loss, value))
         self.clock, self.step = now, step
-        seconds, loss, figure = (sum(x) / len(x) for x in zip(*self.recent, strict=True))
+        seconds, loss, value = (sum(x) / len(x) for x in zip(*self.recent, strict=True))
         left = tqdm.format_interval((self.num_steps - step) * seconds)
         text = (
-            f"loss {loss:.4f}  {self.metric.name} {self.metric.show(figure, 1)}  "
+            f"loss {loss:.4f}  {self.metric.name} {self.metric.show(value, 1)}  "
             f"{self.batch_size / seconds:,.0f} images/s  {left} left"
         )
         if not self.bar.disable:

@@ -88,7 +88,7 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
     if config.eval_every_steps is None:
         cheap = 4 * len(data.validation.labels) / config.batch_size  # under a tenth of the time
         steps = max(min(epoch, config.num_steps / 4), cheap, 25)
-        if task.labels_are_masks:  # whose figures, at the masks' own size, cost far more
+        if task.labels_are_masks:  # whose metrics, at the masks' own size, cost far more
             steps = max(steps, config.num_steps / 5)
         config.eval_every_steps = math.ceil(steps / config.log_every_steps) * config.log_every_steps
     return config

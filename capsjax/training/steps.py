@@ -30,7 +30,7 @@ from capsjax.tasks.losses import all_losses, whole_picture
 from capsjax.training import devices
 from capsjax.training.optimiser import build_optimiser
 
-UNDEFINED = "undefined"  # names the share of examples that have no headline figure, and add 0 to it
+UNDEFINED = "undefined"  # names the share of examples that have no headline metric, and add 0 to it
 
 
 class State(NamedTuple):
@@ -122,7 +122,7 @@ class Steps:
             variables = {**state.variables, **collections, "params": params}
             output, collections, values = self.training_pass(variables, part, state.step)
             values[headline] = self.task.statistics(output.scores, part["labels"])[headline]
-            if self.task.labels_are_masks:  # an image that rightly has no object has no figure
+            if self.task.labels_are_masks:  # an image that rightly has no object has no metric
                 values[UNDEFINED] = jnp.isnan(values[headline])
                 values[headline] = jnp.nan_to_num(values[headline])
             values = jax.tree.map(_mean_of_rows, values)

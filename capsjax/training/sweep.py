@@ -20,7 +20,7 @@ from capsjax.training.sweep_results import Result, Row, Settings, name_of, unnam
 from capsjax.training.trainer import prepare
 
 # These decide which images a fold holds, so variants that differ in one cannot be paired.
-CUTTING_KEYS = (
+SPLITTING_KEYS = (
     "data.name",
     "data.path",
     "data.split_seed",
@@ -53,7 +53,7 @@ class Sweep:
             if len(set(tested)) < len(tested):
                 raise CapsjaxError(
                     f"The folds in {self.folder} overlap, since another version of capsjax or of "
-                    "scikit-learn cut some of them. Start the sweep again in another --workdir."
+                    "scikit-learn made some of them. Start the sweep again in another --workdir."
                 )
         return rows
 
@@ -124,9 +124,9 @@ class Sweep:
 def _require_shared_folds(varied: Settings, overrides: Settings) -> None:
     if own := (varied.keys() | overrides.keys()) & {"data.folds", "data.fold"}:
         raise CapsjaxError(f"--folds sets {min(own)} itself. Leave it out.")
-    if cutting := varied.keys() & CUTTING_KEYS:
+    if splitting := varied.keys() & SPLITTING_KEYS:
         raise CapsjaxError(
-            f"Variants share their folds, so {min(cutting)} cannot vary. Make a sweep for each."
+            f"Variants share their folds, so {min(splitting)} cannot vary. Make a sweep for each."
         )
 
 

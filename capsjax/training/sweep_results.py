@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from capsjax.errors import CapsjaxError
 from capsjax.runs.folder import PREDICTIONS
-from capsjax.tasks.base import Figures, Metric, Table
+from capsjax.tasks.base import Metric, Metrics, Table
 from capsjax.tasks.intervals import Interval, over_runs
 
 Settings = dict[str, str]  # overrides, as on the command line
@@ -23,7 +23,7 @@ class Result(NamedTuple):
     fold: int | None
     seed: int
     folder: Path
-    summary: Figures
+    summary: Metrics
 
     def predictions(self) -> Table:
         with (self.folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
@@ -57,7 +57,7 @@ class Row(NamedTuple):
         return len({x.fold for x in self.results} - {None})
 
     def values(self, key: str) -> dict[int, float]:
-        """Gives a figure by seed, or if there are folds, each fold's mean over its seeds."""
+        """Gives a metric by seed, or if there are folds, each fold's mean over its seeds."""
         found: dict[int, list[float]] = {}
         for x in (x for x in self.results if x.summary.get(key) is not None):
             found.setdefault(x.seed if x.fold is None else x.fold, []).append(x.summary[key])
@@ -75,12 +75,12 @@ class Row(NamedTuple):
         return [min(max(x, 0), 1) for x in ends] if ends and metric.is_bounded else ends
 
     def merit(self, metric: Metric) -> float:
-        """Gives the mean figure on validation, with the sign that makes higher better."""
+        """Gives the mean metric on validation, with the sign that makes higher better."""
         mean = self.mean(f"validation_{metric.name}") or 0
         return mean if metric.higher_is_better else -mean
 
     def lead_over(self, other: "Row", metric: Metric) -> tuple[float | None, Interval]:
-        """Gives the mean difference in a test figure, paired by fold or seed, and its interval."""
+        """Gives the mean difference in a test metric, paired by fold or seed, and its interval."""
         ours, theirs = (row.values(f"test_{metric.name}") for row in (self, other))
         gaps = [ours[unit] - theirs[unit] for unit in ours if unit in theirs]
         if other is self or not gaps or not self._shares_folds_with(other):
@@ -88,7 +88,7 @@ class Row(NamedTuple):
         return statistics.fmean(gaps), over_runs(gaps, self.folds)
 
     def _shares_folds_with(self, other: "Row") -> bool:
-        """Two configs may cut the images differently, and then their runs are no pairs."""
+        """Two configs may split the images differently, and then their runs are no pairs."""
         ours, theirs = (
             {x.fold: [line[0] for line in x.predictions()] for x in row.results if x.summary}
             for row in (self, other)
@@ -107,8 +107,8 @@ def unnamed(variant: Settings) -> Settings:
 def pairs_against(variants: list[Settings], controls: list[Settings]) -> list[tuple[int, int]]:
     """Pairs the index of each variant with that of its control, for each of `controls`.
 
-    The control is the variant's twin, which differs from it only in those settings, or failing that
-    the variant that has those settings alone. A control may also be given by its name.
+    The control is the variant that differs from it only in those settings, or failing that, the
+    one that has those settings alone. A control may also be given by its name.
     """
     pairs: list[tuple[int, int]] = []
     names, variants = [x.get(NAME) for x in variants], list(map(unnamed, variants))
@@ -138,25 +138,25 @@ def _ranked(rows: list[Row], metric: Metric) -> list[Row]:
     return sorted(rows, key=lambda row: (row.diverged, -row.merit(metric)))
 
 
-def figures_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
+def metrics_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
     """Gives plain numbers, for a program."""
     table = []
     for row in _ranked(rows, metrics[0]):
-        figures: dict[str, float | None] = {"seeds": row.seeds, "diverged": row.diverged}
+        measured: dict[str, float | None] = {"seeds": row.seeds, "diverged": row.diverged}
         for key in (f"validation_{metrics[0].name}", f"test_{metrics[0].name}"):
-            figures |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
-        figures |= {key: row.mean(key) for key in COSTS}
-        figures |= {"folds": row.folds} if row.folds else {}
+            measured |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
+        measured |= {key: row.mean(key) for key in COSTS}
+        measured |= {"folds": row.folds} if row.folds else {}
         for metric in metrics:
             key = f"test_{metric.name}"
-            figures |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
+            measured |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
             if row.folds:
                 lead, paired = row.lead_over(rows[0], metric)
-                figures |= _ends(key, row.interval(metric)) | {f"{key}_difference": lead}
-                figures |= _ends(f"{key}_difference", paired)
-        cells = ("" if x is None else f"{x:.10g}" for x in figures.values())
+                measured |= _ends(key, row.interval(metric)) | {f"{key}_difference": lead}
+                measured |= _ends(f"{key}_difference", paired)
+        cells = ("" if x is None else f"{x:.10g}" for x in measured.values())
         table.append([row.name, row.tuned, *cells])
-    return [["variant", "tuned", *figures], *table]
+    return [["variant", "tuned", *measured], *table]
 
 
 def _ends(key: str, interval: Interval) -> dict[str, float | None]:
@@ -164,7 +164,7 @@ def _ends(key: str, interval: Interval) -> dict[str, float | None]:
 
 
 def paper_table(rows: list[Row], metrics: Sequence[Metric]) -> Table:
-    """Gives the test figures of the variants, in the order in which they were listed."""
+    """Gives the test metrics of the variants, in the order in which they were listed."""
     titles = (x.title[0].upper() + x.title[1:] + " (%)" * x.is_share for x in metrics)
     table = [["Variant", *titles, "Parameters"]]
     for row in rows:
@@ -191,8 +191,8 @@ def readable_table(rows: list[Row], metric: Metric) -> Table:
 
 
 def folds_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
-    """Gives each test figure over the folds, with its paired difference from the first variant."""
-    table = [["test figure", "variant", "mean ± std", "95% interval"]]
+    """Gives each test metric over the folds, with its paired difference from the first variant."""
+    table = [["test metric", "variant", "mean ± std", "95% interval"]]
     table[0] += [f"less {rows[0].name}", "its 95% interval"]
     for metric in metrics:
         for row in rows:
@@ -208,7 +208,7 @@ def folds_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
 
 
 def differences_table(rows: list[Row], pairs: list[tuple[int, int]], metric: Metric) -> Table:
-    """Gives the paired difference in a test figure for each pair of indices into `rows`."""
+    """Gives the paired difference in a test metric for each pair of indices into `rows`."""
     table = [["variant", "less", f"test, {'points' if metric.is_share else metric.title}"]]
     table[0] += ["95% interval"]
     for ours, theirs in ((rows[a], rows[b]) for a, b in pairs):

@@ -26,8 +26,8 @@ from capsjax.runs.opening import source_of
 from capsjax.runs.record import Record
 from capsjax.runs.seen import Trained
 from capsjax.tables import csv_text
-from capsjax.tasks.assessment import figures_with_intervals
-from capsjax.tasks.base import OF_CLASS, Figures
+from capsjax.tasks.assessment import metrics_with_intervals
+from capsjax.tasks.base import OF_CLASS, Metrics
 from capsjax.tasks.by_group import by_group
 from capsjax.tasks.formatting import outcome_table
 from capsjax.training import devices, messages
@@ -67,7 +67,7 @@ def launch(
         f"Lower {setting('data.image_size')}, or narrow the network.",
     )
 
-    def finished() -> Figures | None:
+    def finished() -> Metrics | None:
         return on_lead(lambda: _summary_if_finished(folder, config, data, record))
 
     with ExitStack() as stack:
@@ -110,7 +110,7 @@ def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[s
 
 def _summary_if_finished(
     folder: RunFolder, config: ConfigDict, data: Dataset, record: Record
-) -> Figures | None:
+) -> Metrics | None:
     """Raises if the folder holds a different run. None means that there is training to do."""
     folder.require_run_or_empty()
     if not folder.has_results():
@@ -139,7 +139,7 @@ def _summary_if_finished(
 
 def _train(
     steps: Steps, data: Dataset, record: Record, history: list[Trained], folder: RunFolder
-) -> Figures:
+) -> Metrics:
     started, config, anatomy = time.monotonic(), steps.config, steps.anatomy
     state, tally, best = starting_point(steps, record, folder)
     if (
@@ -161,7 +161,7 @@ def _train(
     on_lead(lambda: folder.begin(config, record, data, history))
     loop = Loop(steps, feed, train_burst, validator, folder, tally, started - tally.seconds)
     state = loop.run(state)
-    summary = _final_figures(validator, state, folder) | {
+    summary = _final_metrics(validator, state, folder) | {
         "devices": jax.device_count(),
         "resumed_from_step": first,
         "train_seconds": tally.seconds,
@@ -194,17 +194,17 @@ def _compile(
     return step, needed
 
 
-def _final_figures(validator: Validator, state: State, folder: RunFolder) -> Figures:
+def _final_metrics(validator: Validator, state: State, folder: RunFolder) -> Metrics:
     """Also writes each test example's result, and what `Run.novelty` needs.
 
-    Each figure of a split that is empty is None."""
+    Each metric of a split that is empty is None."""
     config, data, task, validation = (
         validator.config,
         validator.data,
         validator.task,
         validator.latest,
     )
-    steps: Figures = {"steps": int(state.step)}
+    steps: Metrics = {"steps": int(state.step)}
     if config.patience:
         steps["stopped_early"] = steps["steps"] < config.num_steps
     if config.keep_best:
@@ -212,17 +212,17 @@ def _final_figures(validator: Validator, state: State, folder: RunFolder) -> Fig
         variables = from_lead(jax.device_get(state.variables) | validator.best.variables)
         state, validation = state._replace(variables=devices.place(variables)), {}
     if not validation and len(data.validation.labels):
-        validation = validator.score(state, data.validation).figures
+        validation = validator.score(state, data.validation).measured
     if has_novelty(task) and len(data.validation.labels):
         step, signs = steps.get("best_step") or steps["steps"], validator.signs_of_novelty(state)
         on_lead(lambda: folder.store_calibration(Calibration(step, signs)))
 
-    others: Figures = {}
+    others: Metrics = {}
     test, count = {}, len(data.test.labels)
     if count:
         scored, identity = validator.score(state, data.test), data.test.identity
         validator.warn_of_collapse(scored)
-        test = figures_with_intervals(task, scored.statistics, identity.groups)
+        test = metrics_with_intervals(task, scored.statistics, identity.groups)
         table = outcome_table(task, scored.statistics, identity)
         on_lead(lambda: replace_text(folder.path / PREDICTIONS, csv_text(table)))
         others |= task.baselines(data.test.labels)
@@ -237,14 +237,14 @@ def _final_figures(validator: Validator, state: State, folder: RunFolder) -> Fig
             on_lead(lambda: replace_text(folder.path / GROUPS, csv_text([header, *rows])))
         for split, examples in data.other_tests.items():
             statistics, name = validator.score(state, examples).statistics, task.headline.name
-            found = figures_with_intervals(task, statistics, examples.identity.groups)
+            found = metrics_with_intervals(task, statistics, examples.identity.groups)
             others |= {f"{split}_test_{key}": found[key] for key in (name, f"{name}_interval")}
 
     names = [metric.name for metric in task.metrics]
-    figures = {f"test_{key}": test.get(key) for x in names for key in (x, f"{x}_interval")}
-    figures |= {
+    measured = {f"test_{key}": test.get(key) for x in names for key in (x, f"{x}_interval")}
+    measured |= {
         f"test_{OF_CLASS}{x.name}": test.get(OF_CLASS + x.name) for x in task.output_metrics
     }
-    figures |= {**others, "test_examples": count}
-    figures |= {f"{split}_left_out": number for split, number in data.left_out.items()}
-    return figures | {f"validation_{name}": validation.get(name) for name in names} | steps
+    measured |= {**others, "test_examples": count}
+    measured |= {f"{split}_left_out": number for split, number in data.left_out.items()}
+    return measured | {f"validation_{name}": validation.get(name) for name in names} | steps

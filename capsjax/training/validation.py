@@ -14,8 +14,8 @@ from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.models.pretrained.base import FROZEN
 from capsjax.runs.novelty import signs_of
 from capsjax.runs.whole_masks import mask_statistics
-from capsjax.tasks.assessment import collapse, figures_of
-from capsjax.tasks.base import Figures, Metric, Statistics, Task
+from capsjax.tasks.assessment import collapse, metrics_of
+from capsjax.tasks.base import Metric, Metrics, Statistics, Task
 from capsjax.training.devices import local_batch, parallel
 from capsjax.training.processes import is_lead, on_lead
 from capsjax.training.steps import State, Steps
@@ -26,7 +26,7 @@ LOSS = Metric("loss", higher_is_better=False, is_share=False)
 
 
 def watched_metric(config: ConfigDict, task: Task, validation_examples: int) -> Metric | None:
-    """Gives the figure that `keep_best` and `patience` go by, or None if neither is set."""
+    """Gives the metric that `keep_best` and `patience` go by, or None if neither is set."""
     if not (config.keep_best or config.patience):
         return None
     if not validation_examples:
@@ -56,19 +56,19 @@ class Best:
     since: int = 0
     variables: dict[str, Any] = field(default_factory=dict)
 
-    def consider(self, state: State, figures: Figures, metric: Metric, keep: bool) -> None:
-        if (value := figures[metric.name]) is None:
+    def consider(self, state: State, measured: Metrics, metric: Metric, keep: bool) -> None:
+        if (value := measured[metric.name]) is None:
             raise CapsjaxError(
                 f"The validation images have no {metric.title}, since they lack a class. "
                 f"Add some, or change {setting('best_by')}."
             )
         merit = value if metric.higher_is_better else -value
         self.since += 1
-        if (merit, -figures["loss"]) > (self.merit, -self.loss):
+        if (merit, -measured["loss"]) > (self.merit, -self.loss):
             self.step, self.merit, self.loss, self.since = (
                 int(state.step),
                 merit,
-                figures["loss"],
+                measured["loss"],
                 0,
             )
             if keep:  # a copy, since the next step takes over the state's memory
@@ -79,7 +79,7 @@ class Best:
 class Scored(NamedTuple):
     means: dict[str, float]  # of the losses, and of the primary capsules' lengths
     statistics: Statistics
-    figures: Figures  # the task's metrics
+    measured: Metrics
     collapse: str | None  # as `Task.collapse` gives it
 
     @property
@@ -101,7 +101,7 @@ class Validator:
         self.step = parallel(steps.evaluate)
         self.batch_size = self.config.batch_size // self.config.accumulate_steps
         self.watched = watched_metric(self.config, self.task, len(data.validation.labels))
-        self.latest: Figures = {}
+        self.latest: Metrics = {}
         self._collapses_in_a_row, self._has_warned = 0, False
 
     def compile(self, state: State) -> None:
@@ -113,9 +113,9 @@ class Validator:
 
     def validate(self, state: State) -> Scored:
         scored = self.score(state, self.data.validation)
-        self.latest = figures = scored.means | scored.figures
-        if (watched := self.watched) and np.isfinite(figures["loss"]):
-            on_lead(lambda: self.best.consider(state, figures, watched, self.config.keep_best))
+        self.latest = measured = scored.means | scored.measured
+        if (watched := self.watched) and np.isfinite(measured["loss"]):
+            on_lead(lambda: self.best.consider(state, measured, watched, self.config.keep_best))
         return scored
 
     def has_run_out(self) -> bool:
@@ -194,9 +194,9 @@ class Validator:
     def _scored(self, values: dict[str, np.ndarray], statistics: Statistics) -> Scored:
         task = self.task
         means = {name: float(np.mean(x, dtype=np.float64)) for name, x in values.items()}
-        found = figures_of(task, statistics)
-        figures = {metric.name: found[metric.name] for metric in task.metrics}
-        return Scored(means, statistics, figures, collapse(task, statistics))
+        found = metrics_of(task, statistics)
+        measured = {metric.name: found[metric.name] for metric in task.metrics}
+        return Scored(means, statistics, measured, collapse(task, statistics))
 
     def pictures(self, state: State, examples: Examples) -> list[np.ndarray]:
         """Gives a few images from all over the split and what the network drew of them, if any."""

@@ -118,7 +118,7 @@ def test_with_only_train_and_val_the_headline_says_where_it_is_from(train, tmp_p
     }
     np.savez(tmp_path / "x.npz", **arrays)
     out = succeeded(train(data=tmp_path / "x.npz"))
-    assert "were cut from its training images" in out
+    assert "were held out from its training images" in out
     assert (
         f"17 validation images, accuracy is {summary(tmp_path / 'run')['validation_accuracy']:.2%}"
         in out
@@ -130,9 +130,9 @@ def test_a_binary_task_has_one_auc():
         np.array([[0.9, 0.3], [0.2, 0.1], [0.8, 0.7], [0.1, 0.2]]),
         Classification(("a", "b")),
     )
-    figures = assessed(task, scores, np.array([0, 0, 1, 1]))
-    assert {figures["auc"], *(x["auc"] for x in figures["classes"].values())} == {1}
-    assert str(assessment_tables(task, figures)).count("AUC") == 1
+    measured = assessed(task, scores, np.array([0, 0, 1, 1]))
+    assert {measured["auc"], *(x["auc"] for x in measured["classes"].values())} == {1}
+    assert str(assessment_tables(task, measured)).count("AUC") == 1
 
 
 def test_a_name_that_the_output_cannot_encode_is_escaped(tiny_run, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Windows over whole pictures, and the figures of whole masks, with no network."""
+"""Windows over whole pictures, and the measured of whole masks, with no network."""
 
 import tracemalloc
 
@@ -13,7 +13,7 @@ from capsjax.data.mask_files import IGNORED
 from capsjax.data.resampling import resampled, resampled_slabs
 from capsjax.runs.sliding import Whole, slide
 from capsjax.tasks.classification import Classification
-from capsjax.tasks.mask_figures import compare
+from capsjax.tasks.mask_metrics import compare
 from capsjax.tasks.regression import Regression
 
 
@@ -61,7 +61,7 @@ def test_many_classes_never_lie_in_memory_at_full_size(size, monkeypatch):
     assert rows == 1600 and peak < 1600 * 160 * 40 * 4 / 10
 
 
-def test_the_figures_agree_with_scikit_learn_and_with_all_pairs_of_distances():
+def test_the_metrics_agree_with_scikit_learn_and_with_all_pairs_of_distances():
     logits, spacing = (
         ndimage.gaussian_filter(40 * normal(0, 12, 14, 10, 3), (2, 2, 2, 0)),
         (1, 2.5, 0.7),
@@ -117,11 +117,11 @@ def test_masks_that_shrinking_would_damage_are_drawn_as_patches_on_their_objects
 def test_a_group_gets_the_mean_of_its_predictions():
     groups, targets = np.array(list("aabbcc")), np.array([[1.0], [1], [2], [2], [6], [6]])
     task = Regression(("price",), (3.0,), (1.0,))
-    figures = assessed(task, targets + np.array([[3], [-3], [2], [-2], [2], [0]]), targets, groups)
-    assert figures["per_group"]["rmse"] == pytest.approx(3**-0.5) and figures[
+    measured = assessed(task, targets + np.array([[3], [-3], [2], [-2], [2], [0]]), targets, groups)
+    assert measured["per_group"]["rmse"] == pytest.approx(3**-0.5) and measured[
         "rmse"
     ] == pytest.approx(5**0.5)
-    assert [x["mae"] for x in figures["each_group"].values()] == [0, 0, 1]
+    assert [x["mae"] for x in measured["each_group"].values()] == [0, 0, 1]
 
 
 def test_groups_of_several_classes_are_not_combined_by_their_labels():

@@ -19,8 +19,8 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which nohup would have this proc
 update, save, log = progress.Progress.update, checkpoints.Checkpoints.save, loop.Loop._log
 
 
-def after_step(self, step, *figures):
-    update(self, step, *figures)
+def after_step(self, step, *measured):
+    update(self, step, *measured)
     if step != int(at):
         return
     if fault.startswith("SIG"):

@@ -49,7 +49,7 @@ def test_it_trains_is_ranked_evaluates_and_predicts(cli, tiny_data, tmp_path):
     best, other = csv.DictReader((tmp_path / "results.csv").open())
     assert float(best["validation_mae_mean"]) < 0.5 * float(other["validation_mae_mean"])
     run = tmp_path / "learning_rate=1e-2+seed=0"
-    figures = json.loads(succeeded(cli("evaluate", run, "--format=json")))
-    assert figures["mae"] == pytest.approx(summary(run)["test_mae"], 1e-4)
-    assert figures["mae_interval"][0] < figures["mae"] < figures["mae_interval"][1]
+    measured = json.loads(succeeded(cli("evaluate", run, "--format=json")))
+    assert measured["mae"] == pytest.approx(summary(run)["test_mae"], 1e-4)
+    assert measured["mae_interval"][0] < measured["mae"] < measured["mae_interval"][1]
     assert succeeded(cli("predict", run, tiny_data)).split()[:2] == ["path", "half"]

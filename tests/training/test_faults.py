@@ -72,8 +72,8 @@ def test_a_closed_output_saves_first(launch, train, assert_recovered):
 def test_a_signal_in_the_last_step_ends_a_sweep(cli, tiny_data, tmp_path, monkeypatch):
     update = Progress.update
 
-    def terminate(self, step, *figures):
-        update(self, step, *figures)
+    def terminate(self, step, *measured):
+        update(self, step, *measured)
         if step == 60:
             signal.raise_signal(signal.SIGTERM)
 

@@ -45,8 +45,8 @@ def test_arrays_on_another_thread_give_the_commands_run(tiny_run, cli):
 def test_evaluate_takes_names_or_indices_and_leaves_out_training_images(capsys):
     run = capsjax.train(TINY, data={"train": (X[:300], NAMES[:300])})
     indices = [run.class_names.index(name) for name in NAMES[300:]]
-    figures = run.evaluate(X[300:], NAMES[300:])
-    assert figures == run.evaluate(X[300:], indices) and figures["accuracy"] > 0.85
+    measured = run.evaluate(X[300:], NAMES[300:])
+    assert measured == run.evaluate(X[300:], indices) and measured["accuracy"] > 0.85
     assert "trained on" not in capsys.readouterr().err
     assert run.evaluate(X, NAMES)["examples"] == 401 - 229
     assert "Leaving out 229 of 401" in capsys.readouterr().err
@@ -74,8 +74,8 @@ def test_messages_go_through_logging(capsys):
 def test_an_interrupt_saves_and_names_the_folder_to_resume(tiny_run, monkeypatch, capsys):
     update, handler = Progress.update, signal.getsignal(signal.SIGINT)
 
-    def interrupt(self, step, *figures):
-        update(self, step, *figures)
+    def interrupt(self, step, *measured):
+        update(self, step, *measured)
         if step == 24:
             os.kill(os.getpid(), signal.SIGINT)
 

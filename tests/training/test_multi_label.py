@@ -128,7 +128,7 @@ def test_overlaid_digits_are_recognised_and_pulled_apart(overlap):
     assert own < 0.9 * swapped
 
 
-def test_the_figure_gives_each_digit_a_colour(overlap):
+def test_the_plot_gives_each_digit_a_colour(overlap):
     result = analysis.separation(overlap, analysis.load_test_images(overlap).images[:1])
     picture = analysis.plot_separation(result, overlap.class_names).axes[0].images[0].get_array()
     first, second = np.asarray(picture).reshape(4, 19, 19, 3)[2:, :18, :18] / 255
@@ -159,7 +159,7 @@ def test_resuming_draws_the_same_scenes(overlap, train, tmp_path):
     assert relative_error(saved_state(run), saved_state(overlap.path)) == 0
 
 
-def test_moved_digits_and_ready_scenes_both_give_the_runs_figure(overlap, cli, tiny_data, tmp_path):
+def test_moved_digits_and_ready_scenes_both_give_the_runs_metric(overlap, cli, tiny_data, tmp_path):
     images, labels = analysis.load_test_images(overlap)
     np.savez(tmp_path / "ready.npz", images=images, labels=labels)
     for data in (shutil.copy(tiny_data, tmp_path), tmp_path / "ready.npz"):

@@ -24,7 +24,7 @@ import capsjax
 from capsjax.cli import main
 from capsjax.models.anatomy import dissect
 from capsjax.models.options import build_model
-from capsjax.tasks.assessment import figures_of
+from capsjax.tasks.assessment import metrics_of
 from capsjax.tasks.regression import Regression
 
 SMALL = {
@@ -64,10 +64,10 @@ def test_it_learns_several_targets_in_their_own_units(study, cli):
     run, (signals, targets) = capsjax.load(study / "run"), waves(50, 1)
     predicted = run.predict(signals)
     assert min(metrics.r2_score(targets, predicted, multioutput="raw_values")) > 0.9
-    figures = run.evaluate(signals, targets)
-    assert figures["mae"] == pytest.approx(metrics.mean_absolute_error(targets, predicted), 1e-4)
+    measured = run.evaluate(signals, targets)
+    assert measured["mae"] == pytest.approx(metrics.mean_absolute_error(targets, predicted), 1e-4)
     mean = np.broadcast_to(run.task.mean, targets.shape)
-    assert figures["mean_baseline_rmse"] == pytest.approx(
+    assert measured["mean_baseline_rmse"] == pytest.approx(
         metrics.root_mean_squared_error(targets, mean)
     )
     again = json.loads(succeeded(cli("evaluate", run.path, "--format=json")))
@@ -143,7 +143,7 @@ def test_every_network_takes_signals_and_regresses(name):
     )
 
 
-def test_weighted_figures_are_scikit_learns():
+def test_weighted_metrics_are_scikit_learns():
     targets, weights = 1e4 + normal(0, 40, 2).astype(float), np.abs(normal(1, 2, 40)).astype(float)
     predicted, task = targets + normal(2, 40, 2) / [2, 5], Regression(("a", "b"))
     found = task.estimates(task.statistics(predicted, targets), weights)
@@ -151,7 +151,7 @@ def test_weighted_figures_are_scikit_learns():
     for name, judge in zip(("rmse", "mae", "r2"), judges, strict=True):
         expected = [judge(targets, predicted, sample_weight=x) for x in weights]
         assert found[name] == pytest.approx(expected)
-    assert figures_of(task, task.statistics(predicted, 0 * targets + 0.1))["r2"] is None
+    assert metrics_of(task, task.statistics(predicted, 0 * targets + 0.1))["r2"] is None
 
 
 def test_large_targets_keep_their_digits(tmp_path):

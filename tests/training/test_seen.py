@@ -73,16 +73,16 @@ def test_a_published_test_split_stays_whole(monkeypatch, tmp_path):
     assert run.summary["test_examples"] == len(run.labelled().examples.labels) == 60
 
 
-def test_every_figure_leaves_the_copies_out_and_says_so(train, cli, tmp_path):
+def test_every_metric_leaves_the_copies_out_and_says_so(train, cli, tmp_path):
     file, run = arrays(tmp_path, PHOTOS[:60], PHOTOS[40:]), tmp_path / "run"
     out = succeeded(
         train("num_steps=1", "data.validation_fraction=0", "task=regression", data=file)
     )
     assert (summary(run)["test_examples"], summary(run)["test_left_out"]) == (30, 20)
     assert "another 20 test" in out and len((run / "predictions.csv").read_text().split()) == 31
-    figures = json.loads(succeeded(cli("evaluate", run, "--format=json")))
+    measured = json.loads(succeeded(cli("evaluate", run, "--format=json")))
     own = capsjax.load(run).evaluate([as_jpeg(x) for x in PHOTOS[40:]], LABELS[40:])
-    assert [(x["examples"], x["left_out"]) for x in (figures, own)] == [(30, 20)] * 2
+    assert [(x["examples"], x["left_out"]) for x in (measured, own)] == [(30, 20)] * 2
     succeeded(cli("report", run))
     assert 'id="left_out">20 more' in (run / "report.html").read_text()
     assert "on 60 images" in succeeded(cli("evaluate", run, "--split=train"))
@@ -128,7 +128,7 @@ def test_other_data_loses_the_other_examples_of_a_training_group(train, cli, tmp
     new = write_table(
         tmp_path / "new.csv", [header, *((f"{n}.png", n % 3, n - 50) for n in range(60, 90))]
     )
-    figures = json.loads(
+    measured = json.loads(
         succeeded(cli("evaluate", tmp_path / "run", "--data", new, "--format=json"))
     )
-    assert (figures["examples"], figures["left_out"]) == (20, 10)
+    assert (measured["examples"], measured["left_out"]) == (20, 10)

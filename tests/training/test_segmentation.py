@@ -14,7 +14,7 @@ from capsjax import analysis
 from capsjax.cli import main
 from capsjax.data.mask_files import IGNORED
 from capsjax.tasks.assessment import assess
-from capsjax.tasks.mask_figures import compare
+from capsjax.tasks.mask_metrics import compare
 from capsjax.tasks.segmentation import Segmentation
 
 COLOURS = np.array([(0, 0, 0), (0, 0, 255), (255, 0, 0), (255, 255, 255)], np.uint8)
@@ -52,11 +52,11 @@ def study(tmp_path_factory):
 
 def test_segcaps_learns_and_evaluate_agrees(study, cli):
     result = summary(study / "run")
-    figures = json.loads(succeeded(cli("evaluate", study / "run", "--format=json")))
+    measured = json.loads(succeeded(cli("evaluate", study / "run", "--format=json")))
     assert result["test_dice"] > 0.85 and result["test_dice"] > result["test_iou"]
-    assert figures["dice"] == pytest.approx(result["test_dice"], abs=1e-3)
-    assert list(figures["classes"]) == ["0", "#0000ff", "#ff0000"]
-    each = [x["iou"] for x in figures["classes"].values()]
+    assert measured["dice"] == pytest.approx(result["test_dice"], abs=1e-3)
+    assert list(measured["classes"]) == ["0", "#0000ff", "#ff0000"]
+    each = [x["iou"] for x in measured["classes"].values()]
     assert each == pytest.approx(result["test_class_iou"], abs=1e-3)
     assert "Each class" in succeeded(cli("evaluate", study / "run"))
 
@@ -92,7 +92,7 @@ def test_a_larger_picture_at_the_same_scale_is_slid_over(study):
     assert run.scores([image], resize=False).shape == (1, 60, 52, 3)
 
 
-def test_the_figures_are_of_the_masks_as_given_and_not_as_shrunk(study):
+def test_the_metrics_are_of_the_masks_as_given_and_not_as_shrunk(study):
     run, (images, masks) = capsjax.load(study / "run"), shapes(1, seed=4)
     large, mask = (x[0].repeat(5, 0).repeat(5, 1) for x in (images, masks))
     whole = run.evaluate([large], [COLOURS[mask]], resize=True)["dice"]
@@ -130,7 +130,7 @@ def test_the_u_net_learns_too_and_other_networks_are_refused():
         capsjax.train("custom", data=(images, masks))
 
 
-def test_the_figures_of_a_case_worked_by_hand():
+def test_the_metrics_of_a_case_worked_by_hand():
     labels = np.array([[[1, 1, 2, 0, IGNORED]], [[0, 0, 0, 0, 0]], [[0, 2, 2, 2, 0]]])
     said = np.array([[[1, 0, 0, 0, 2]], [[0, 0, 0, 0, 0]], [[0, 2, 2, 2, 2]]])
     task = Segmentation(("0", "1", "2"))
@@ -138,11 +138,13 @@ def test_the_figures_of_a_case_worked_by_hand():
         compare([np.eye(3)[x]], y, task.foreground, None) for x, y in zip(said, labels, strict=True)
     ]
     statistics = {name: np.stack([x[name] for x in each]) for name in each[0]}
-    figures = assess(task, statistics, labels)
-    assert figures["dice"] == pytest.approx((2 / 3 + (0 + 6 / 7) / 2) / 2)  # the empty one has none
-    assert figures["iou"] == pytest.approx((1 / 2 + (0 + 3 / 4) / 2) / 2)
-    assert figures["pooled_dice"] == pytest.approx((2 / 3 + 6 / 8) / 2)
-    assert figures["classes"]["2"]["dice"] == pytest.approx((0 + 6 / 7) / 2)
+    measured = assess(task, statistics, labels)
+    assert measured["dice"] == pytest.approx(
+        (2 / 3 + (0 + 6 / 7) / 2) / 2
+    )  # the empty one has none
+    assert measured["iou"] == pytest.approx((1 / 2 + (0 + 3 / 4) / 2) / 2)
+    assert measured["pooled_dice"] == pytest.approx((2 / 3 + 6 / 8) / 2)
+    assert measured["classes"]["2"]["dice"] == pytest.approx((0 + 6 / 7) / 2)
 
 
 def test_the_loss_is_cross_entropy_and_dice_over_the_pixels_that_count():

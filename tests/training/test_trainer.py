@@ -22,13 +22,13 @@ from capsjax.training.devices import local_batch
 
 
 def test_a_tiny_network_learns_and_scores_every_test_image(tiny_run, tiny_data):
-    figures = summary(tiny_run)
+    measured = summary(tiny_run)
     with np.load(tiny_data) as data:
         right = capsjax.load(tiny_run).predict(data["x_test"]) == data["y_test"]
-    assert figures["test_accuracy"] == right.mean() > 0.9
-    assert (figures["test_examples"], figures["steps"]) == (101, 60)
-    assert (figures["devices"], figures["resumed_from_step"]) == (jax.device_count(), 0)
-    assert figures["validation_accuracy"] == metrics(tiny_run)[-1]["validation_accuracy"]
+    assert measured["test_accuracy"] == right.mean() > 0.9
+    assert (measured["test_examples"], measured["steps"]) == (101, 60)
+    assert (measured["devices"], measured["resumed_from_step"]) == (jax.device_count(), 0)
+    assert measured["validation_accuracy"] == metrics(tiny_run)[-1]["validation_accuracy"]
 
 
 def test_the_run_folder(tiny_run):

@@ -117,7 +117,7 @@ class Subject:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        metrics = assessment.figures_with_intervals(self.task, self.statistics, self.groups)
+        metrics = assessment.metrics_with_intervals(self.task, self.statistics, self.groups)
         return metrics | self.task.baselines(self.test.labels)
 
     @cached_property

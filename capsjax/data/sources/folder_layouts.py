@@ -89,7 +89,7 @@ def _splits_in(parent: Folder) -> dict[Folder, str]:
 
 
 def _has_splits(root: Folder) -> bool:
-    """Tells whether a split's folder holds folders. A `train` of images alone is a vehicle."""
+    """Tells whether a folder holds folders. A `train/` without any is a class, and not a split."""
     splits = _splits_in(root)
     numbered = len(splits) > 1 and len(set(splits.values())) == 1  # as the classes test1 and test2
     return any(x.folders and (x.name.lower() in SPLIT_NAMES or not numbered) for x in splits)

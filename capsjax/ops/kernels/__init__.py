@@ -1,1 +1,1 @@
-"""Faster ways to compute what the readable functions do. Each has a plain twin."""
+"""Faster ways to compute what the readable functions do. Each has a plain version."""

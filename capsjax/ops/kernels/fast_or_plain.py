@@ -1,4 +1,4 @@
-"""What the fast paths share: the choice among them and their plain twin, and a few helpers."""
+"""What the fast paths share: the choice among them and the plain path, and a few helpers."""
 
 from collections.abc import Callable
 from functools import wraps

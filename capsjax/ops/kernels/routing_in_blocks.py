@@ -1,4 +1,4 @@
-"""Dynamic routing from poses and weights, and its fast twin that never forms the votes.
+"""Dynamic routing from poses and weights, and a fast version that never forms the votes.
 
 The logits are b_ij = û_ij · V_j, where V_j (`total`) sums v_j over earlier iterations. With
 û_ij = u_i W_ij, both sums of an iteration need only u and W:

@@ -101,7 +101,7 @@ def trained_digests(folder: Path) -> np.ndarray | None:
 
 
 def overlooks_near_copies(first_format: int, is_new: np.ndarray) -> bool:
-    """A few matches may be false, and should not change the figures that an older run has had."""
+    """A few matches may be false, and should not change the metrics that an older run has had."""
     return first_format < 3 and 0 < np.sum(~is_new) <= max(1, 0.01 * len(is_new))
 
 

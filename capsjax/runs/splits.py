@@ -1,4 +1,4 @@
-"""Cuts the splits that a source lacks from its training part."""
+"""Makes the splits that a source lacks, by holding out some of its training part."""
 
 import dataclasses
 
@@ -49,8 +49,8 @@ def stored_rows(given: dict[str, Part], held_out: dict[str, list] | None) -> Row
     return {split: rows[split] for split in SPLITS}
 
 
-def cut(config: ConfigDict, given: dict[str, Part]) -> Rows:
-    """Cuts whichever of the test and validation splits the source lacks from its training part."""
+def make_splits(config: ConfigDict, given: dict[str, Part]) -> Rows:
+    """Takes whichever of the test and validation splits the source lacks from its training part."""
     rows = {name: (name, np.arange(len(part))) for name, part in given.items()}
     for name in (x for x in ("test", "validation") if x not in given):
         left = rows["train"][1]
@@ -76,7 +76,7 @@ def _fold(
     units = len(strata if groups is None else np.unique(groups))
     if count > units:
         raise CapsjaxError(
-            f"Cannot cut {count:,} folds from {units:,} images or groups. Ask for fewer folds."
+            f"Cannot make {count:,} folds from {units:,} images or groups. Ask for fewer folds."
         )
     if fold >= count:
         raise CapsjaxError(f"There is no fold {fold}. Set {setting('data.fold')} below {count}.")
@@ -94,7 +94,7 @@ def _fold(
 def keeping_copies_together(
     config: ConfigDict, given: dict[str, Part], rows: Rows, stored: Stored, to: Preprocessing
 ) -> Rows:
-    """Cuts again if a cut parted copies of an image, unless that would empty a split or a class.
+    """Splits again if copies of an image were parted, unless that would empty a split or a class.
 
     `stored` is the training part.
     """
@@ -102,7 +102,7 @@ def keeping_copies_together(
     distinct = [
         np.unique(stored.digests[chosen]) for name, chosen in rows.values() if name == "train"
     ]
-    # Every fold's run must come to the same cut, whichever copies it parts.
+    # Every fold's run must come to the same splits, whichever copies it parts.
     count = len(stored.labels) if config.data.folds else sum(map(len, distinct))
     are_parted, pairs = count > len(np.unique(stored.digests)), None
     if has_sketches(to) and len(held) and not is_published(config):
@@ -120,7 +120,7 @@ def keeping_copies_together(
     part = given["train"]
     joined = dataclasses.replace(part, groups=with_copies(part.groups, stored.digests, pairs))
     again, strata = (
-        cut(config, {**given, "train": joined}),
+        make_splits(config, {**given, "train": joined}),
         _strata_of(part),
     )
     if config.data.folds:

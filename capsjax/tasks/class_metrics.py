@@ -1,7 +1,7 @@
-"""Each class's figures against the rest, for many weightings of the examples at once.
+"""Each class's metrics against the rest, for many weightings of the examples at once.
 
 `weights` is (draws, examples), other arguments are (examples, classes), and results are
-(draws, classes). A figure that is undefined, such as the recall of an absent class, is NaN.
+(draws, classes). A metric that is undefined, such as the recall of an absent class, is NaN.
 """
 
 import numpy as np
@@ -14,13 +14,13 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def mean_over(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """Averages each draw over the classes that are `counted`, and whose figure is defined."""
+    """Averages each draw over the classes that are `counted`, and whose metric is defined."""
     counted = counted & ~np.isnan(values)
     return ratio(np.sum(values, 1, where=counted), counted.sum(1))
 
 
-def counted_figures(weights: np.ndarray, present: np.ndarray, said: np.ndarray) -> Estimates:
-    """Gives the figures that depend on the predictions alone."""
+def counted_metrics(weights: np.ndarray, present: np.ndarray, said: np.ndarray) -> Estimates:
+    """Gives the metrics that depend on the predictions alone."""
     true, claimed, found = (weights @ x.astype(float) for x in (present, said, present & said))
     absent = weights.sum(1, keepdims=True) - true
     return {

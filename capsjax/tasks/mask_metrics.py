@@ -46,16 +46,16 @@ def compare(
     absent, present = tallies.swapaxes(0, 1)
     pairs = present.sum(1) * absent.sum(1)
     in_order = np.sum(present * (absent.cumsum(1) - absent / 2), 1)
-    figures = {
+    measured = {
         "present": confusions.sum(1),
         "said": confusions.sum(0),
         "found": confusions.diagonal(),
     }
-    occurs = foreground & (figures["present"] + figures["said"] > 0)
+    occurs = foreground & (measured["present"] + measured["said"] > 0)
     distances = [
         hausdorff(mask == i, said == i, spacing) if x else np.nan for i, x in enumerate(occurs)
     ]
-    return figures | {
+    return measured | {
         "auc": in_order / np.where(pairs > 0, pairs, np.nan),
         "hd95": np.array(distances),
     }

@@ -20,7 +20,7 @@ def noisy(seed, count, classes):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_weighted_figures_are_scikit_learns(classes):
+def test_weighted_metrics_are_scikit_learns(classes):
     (scores, labels), task = noisy(0, 200, classes), Classification(tuple("abcd"[:classes]))
     weights = np.random.default_rng(1).integers(4, size=(3, 200)).astype(float)
     found, said = task.estimates(task.statistics(scores, labels), weights), scores.argmax(1)
@@ -55,11 +55,11 @@ def test_an_interval_is_as_wide_as_theory_says_and_copies_in_a_group_do_not_narr
 
 def test_a_perfect_score_is_not_given_as_certain():
     labels, task = np.arange(40) % 2, Classification(("a", "b"))
-    figures = assessed(task, np.eye(2)[labels], labels)
+    measured = assessed(task, np.eye(2)[labels], labels)
     for name, trials in (("accuracy", 40), ("sensitivity", 20)):
         expected = stats.binomtest(trials, trials).proportion_ci(method="wilson")
-        assert figures[f"{name}_interval"] == pytest.approx(list(expected))
-    assert figures["auc_interval"] is None
+        assert measured[f"{name}_interval"] == pytest.approx(list(expected))
+    assert measured["auc_interval"] is None
     grouped = assessed(task, np.eye(2)[labels], labels, np.arange(40) // 8)
     assert grouped["accuracy_interval"] == pytest.approx(wilson(1, 5))
     assert assessed(task, np.eye(2)[labels], labels, np.zeros(40))["accuracy_interval"] is None
@@ -70,7 +70,7 @@ def test_the_interval_over_folds_allows_for_their_shared_training_images():
     assert over_runs([1, 2, 3, 4, 5], 5) == pytest.approx([3 - reach, 3 + reach], abs=1e-5)
 
 
-def test_a_run_gives_each_prediction_and_the_figures_that_follow_from_them(train, cli, tmp_path):
+def test_a_run_gives_each_prediction_and_the_metrics_that_follow_from_them(train, cli, tmp_path):
     images, labels = digits((4, 9), 200)
     names, groups = np.where(labels == 4, "=ill", "well"), np.arange(200) // 5
     np.savez(data := tmp_path / "two.npz", x=images, y=names, groups=groups)
@@ -86,11 +86,11 @@ def test_a_run_gives_each_prediction_and_the_figures_that_follow_from_them(train
     assert summary(run)["test_sensitivity"] == pytest.approx(np.mean(found))
     assert summary(run)["test_sensitivity"] != summary(run)["test_specificity"]
 
-    figures = json.loads(succeeded(cli("evaluate", run, "--format=json", "--predictions", file)))
+    measured = json.loads(succeeded(cli("evaluate", run, "--format=json", "--predictions", file)))
     direct = capsjax.load(run).evaluate(images[tested], names[tested], groups=groups[tested])
-    assert figures["groups"] == direct["groups"] == len(rows) / 5
+    assert measured["groups"] == direct["groups"] == len(rows) / 5
     for key in ("auc", "f1", "accuracy_interval", "specificity_interval"):
-        assert figures[key] == direct[key] == pytest.approx(summary(run)[f"test_{key}"])
+        assert measured[key] == direct[key] == pytest.approx(summary(run)[f"test_{key}"])
     again = list(csv.DictReader(file.read_text().splitlines()))
     assert [x["prediction"] for x in again] == [x["prediction"] for x in rows]
     assert_refused(cli("evaluate", run, "--predictions", file), "--force")
