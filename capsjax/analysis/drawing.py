@@ -23,6 +23,7 @@ CELL = 0.88  # the share of its cell that a curve fills, which leaves a gap betw
 LONG_SIGNAL = 1000  # a longer curve is drawn as pixels, which bounds the report's size
 # At this many inches, a plot's smallest text, of 8 points, is legible on the narrowest phone.
 NARROW = 3.6
+WIDE = 10  # inches, which is the width of the report on a large screen
 NARROW_ACROSS = 3  # pictures in a row of such a plot, which leaves room for a name above each
 _narrow = ContextVar("narrow", default=False)
 _STYLE: Any = {
@@ -93,7 +94,7 @@ def gallery(
     """Draws rows of pictures, each `inches` wide. A narrow plot wraps its columns."""
     count, lines = len(rows[0]), max(x.count("\n") for x in across) + 1
     each = min(count, NARROW_ACROSS) if is_narrow() else count
-    width = NARROW if is_narrow() else 1 + inches * count
+    width = NARROW if is_narrow() else min(1 + inches * count, WIDE)
     starts, cell = range(0, count, each), min(inches, (width - 1) / each)
     height = len(starts) * (0.25 + 0.15 * lines + cell * len(rows))
     figure = Figure((width, height), layout="constrained")

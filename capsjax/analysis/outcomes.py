@@ -134,8 +134,9 @@ def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Fig
 def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> Figure:
     if not len(mistakes.rows):
         raise NotApplicable("The model makes no mistakes on these images.")
-    rows = -(-len(mistakes.rows) // 8)
-    figure, grid = panels(rows, 8, (10, 1.65 * rows), NARROW_ACROSS)
+    columns = len(mistakes.rows) if is_narrow() else 8
+    rows = -(-len(mistakes.rows) // columns)
+    figure, grid = panels(rows, columns, (10, 1.65 * rows), NARROW_ACROSS)
     for axes in grid.flat:
         axes.set_axis_off()
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):

@@ -65,7 +65,7 @@ def plot_perturbations(result: Perturbations) -> Figure:
     """Draws the paper's grid: a row for each dimension, and a column for each amount."""
     dim, count = result.images.shape[:2]
     tile = min(0.5, 12 / dim, (NARROW - 0.6) / count if is_narrow() else 1)
-    figure, ((axes,),) = panels(1, 1, (0.6 + tile * count, 0.6 + tile * dim))
+    figure, ((axes,),) = panels(1, 1, (0.6 + tile * count, max(0.6 + tile * dim, 2.2)))
     amounts = [f"{x:+.2f}" if abs(x) > 1e-9 else "0" for x in result.amounts]
     if tile < 0.4:  # which has no room for every label
         amounts = [x * (index in (0, count // 2, count - 1)) for index, x in enumerate(amounts)]

@@ -150,7 +150,7 @@ def test_a_forced_dark_theme_leaves_colours_their_meaning(browser, report):
 
 def test_each_figure_downloads_and_is_stored_once(browser, report, tmp_path):
     browser.get(report.page.as_uri())
-    pictures = browser.find_elements(By.CLASS_NAME, "figure")
+    pictures = browser.find_elements(By.CSS_SELECTOR, ".figure:not(.narrow)")
     links = browser.find_elements(By.CSS_SELECTOR, ".plot a[download]")
     sources = [x.get_attribute("src") for x in pictures]
     assert [x.get_attribute("href") for x in links] == sources

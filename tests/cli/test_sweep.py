@@ -63,6 +63,8 @@ def test_named_variants_give_a_papers_table_and_curves(sweep, tmp_path):
     assert (tmp_path / "results.pdf").read_bytes().startswith(b"%PDF")
     again = succeeded(sweep(*flags))
     assert "Attacking" not in again and "earlier results" not in again
+    (tmp_path / "seed=0" / "robustness.json").write_text("{")
+    assert_refused(sweep(*flags), "robustness.json", "damaged")
 
 
 def test_a_band_is_the_spread_of_the_runs_as_far_as_all_go():
@@ -71,7 +73,7 @@ def test_a_band_is_the_spread_of_the_runs_as_far_as_all_go():
     assert deviation == pytest.approx([2**0.5, 0])
 
 
-def test_each_variant_is_set_against_its_twin(sweep):
+def test_each_variant_is_set_against_its_control(sweep):
     variants = [{"rule": a, "rounds": b} for a in "xy" for b in "13"] + [{"net": "cnn"}]
     assert pairs_against(variants, [{"rounds": "1"}]) == [(1, 0), (3, 2)]
     assert pairs_against(variants, [{"net": "cnn"}]) == [(n, 4) for n in range(4)]

@@ -80,7 +80,7 @@ def thresholds(subject: Subject) -> Finding:
 
 def mistakes(subject: Subject) -> Finding:
     if not subject.wrong.any():
-        raise NotApplicable("The model makes no mistakes on these images.")
+        raise NotApplicable("The model makes no mistakes on this split.")
     names = subject.run.class_names
     return {"mistakes": partial(analysis.plot_confident_mistakes, subject.mistakes, names)}
 
