@@ -141,7 +141,6 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "augment.slide": Key(0.0, FRACTION, "Adds this share of a signal's length to `augment.shift`.", _SIGNALS),
         "augment.rotate": Key(0.0, AMOUNT, "The largest random rotation each way, in degrees.", _IMAGES),
         "augment.zoom": Key(0.0, FRACTION, "The largest random change of an image's size or a signal's duration, as a fraction."),
-        "augment.stretch": Key(0.0, FRACTION, "The largest random change of an image's width alone, as a fraction.", _IMAGES),
         "augment.brightness": Key(0.0, UNIT, "The largest random offset, as a share of white, or for [standardised data](data.md#how-values-are-scaled), in standard deviations."),
         "augment.contrast": Key(0.0, UNIT, "The largest random change of contrast, as a fraction."),
         "augment.noise": Key(0.0, AMOUNT, "The standard deviation of the noise on each value, in the units of `augment.brightness`."),

@@ -22,7 +22,6 @@ def augment(
     shift: int = 0,
     rotate: float = 0,
     zoom: float = 0,
-    stretch: float = 0,
     flip: bool = False,
     brightness: float = 0,
     contrast: float = 0,
@@ -35,9 +34,8 @@ def augment(
 ) -> Image:
     """Each amount is the largest change either way: whole pixels, degrees, or a fraction.
 
-    `stretch` changes the width alone. `fill` is what comes into view at the border: "zero", or
-    "edge" for the nearest pixel. `noise` is a standard deviation.
-    `order` is 1 to interpolate, and 0 to take the nearest pixel.
+    `fill` is what comes into view at the border: "zero", or "edge" for the nearest pixel.
+    `noise` is a standard deviation. `order` is 1 to interpolate, and 0 to take the nearest pixel.
     `erase` blanks a box, with 0 if `fill` is "zero", and otherwise with the image's mean.
     `bounded` says whether the values must stay in [0, 1]. `spacing` is that of a volume's voxels.
     """
@@ -46,16 +44,13 @@ def augment(
     axes = image.ndim - 1
     if flip:  # a volume's first axis runs from left to right
         image = jnp.where(mirror > 0, image[::-1] if axes == 3 else image[:, ::-1], image)
-    widen = (
-        1 + stretch * jax.random.uniform(jax.random.fold_in(key, 5), minval=-1) if stretch else 1
-    )
-    if (rotate or zoom or stretch) and axes == 3:
+    if (rotate or zoom) and axes == 3:
         angles = jnp.deg2rad(rotate) * jax.random.uniform(
             jax.random.fold_in(key, 4), (3,), minval=-1
         )
-        image = _warp_volume(image, angles, 1 + scale * zoom, widen, fill, order, spacing)
-    elif rotate or zoom or stretch:
-        image = warp(image, jnp.deg2rad(angle * rotate), 1 + scale * zoom, fill, 0, order, widen)
+        image = _warp_volume(image, angles, 1 + scale * zoom, fill, order, spacing)
+    elif rotate or zoom:
+        image = warp(image, jnp.deg2rad(angle * rotate), 1 + scale * zoom, fill, order=order)
     if shift:
         mode = "constant" if fill == "zero" else "edge"
         padded = jnp.pad(image, [*[(shift, shift)] * axes, (0, 0)], mode)
@@ -122,21 +117,12 @@ def augment_signal(
 
 
 def warp(
-    image: Image,
-    angle: Array,
-    scale: Array,
-    fill: str,
-    right: Array | int = 0,
-    order: int = 1,
-    widen: Array | int = 1,
+    image: Image, angle: Array, scale: Array, fill: str, right: Array | int = 0, order: int = 1
 ) -> Image:
-    """Turns clockwise, enlarges and widens about the centre, then moves `right` pixels."""
+    """Turns clockwise and enlarges about the centre, then moves `right` pixels."""
     middle_row, middle_column = (image.shape[0] - 1) / 2, (image.shape[1] - 1) / 2
     rows, columns = jnp.indices(image.shape[:2], image.dtype)
-    rows, columns = (
-        (rows - middle_row) / scale,
-        (columns - (middle_column + right)) / (scale * widen),
-    )
+    rows, columns = (rows - middle_row) / scale, (columns - (middle_column + right)) / scale
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     source = [cos * rows - sin * columns + middle_row, sin * rows + cos * columns + middle_column]
     mode = "constant" if fill == "zero" else "nearest"
@@ -147,19 +133,17 @@ def _warp_volume(
     volume: Image,
     angles: Array,
     scale: Array,
-    widen: Array | int,
     fill: str,
     order: int,
     spacing: tuple[float, ...] | None,
 ) -> Image:
-    """Turns about each axis in turn, in millimetres, and enlarges and widens about the centre."""
+    """Turns about each axis in turn, in millimetres, and enlarges about the centre."""
     sides, steps = volume.shape[:3], spacing or (1, 1, 1)
     lines = (
         step * (jnp.arange(side, dtype=jnp.float32) - (side - 1) / 2) / scale
         for side, step in zip(sides, steps, strict=True)
     )
     places = list(jnp.meshgrid(*lines, indexing="ij"))
-    places[0] /= widen
     for axis, angle in enumerate(angles):
         cos, sin, first, second = jnp.cos(angle), jnp.sin(angle), places[axis - 1], places[axis - 2]
         places[axis - 1], places[axis - 2] = cos * first - sin * second, sin * first + cos * second

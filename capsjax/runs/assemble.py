@@ -180,7 +180,6 @@ def _check_keys(config: ConfigDict, task: Task) -> None:
         "scene.name": config.data.signals or config.data.volumes or task.labels_are_masks,
         "data.volumes": config.data.signals,
         "augment.rotate": config.data.signals,
-        "augment.stretch": config.data.signals,
         "augment.slide": not config.data.signals,
         **{f"data.{key}": not task.labels_are_masks for key in MASK_KEYS},
         "data.signal_columns": not config.data.signals,

@@ -232,7 +232,7 @@ class Steps:
         moved, amounts = dict(batch), self.config.augment.to_dict()
         one: Callable[..., Array]
         if self.preprocessing.signal_length:
-            del amounts["rotate"], amounts["stretch"]
+            del amounts["rotate"]
             one = partial(augment_signal, **amounts)
         else:
             del amounts["slide"]

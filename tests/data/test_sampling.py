@@ -70,15 +70,6 @@ def test_rotation_zoom_and_flips_have_the_stated_range():
     assert set(spots(flip=True)[1]) == {-10, 10}
 
 
-def test_stretching_changes_the_width_and_keeps_the_height():
-    image = np.zeros((41, 41, 1), np.float32)
-    image[30, 30] = 1
-    images = augmented(image, stretch=0.3)
-    down, right = np.einsum("nij,aij->an", images, np.indices((41, 41)) - 20) / images.sum((1, 2))
-    assert down == pytest.approx(10)
-    assert (right.min(), right.max()) == pytest.approx((7, 13), abs=0.3)
-
-
 def test_fill_brightness_and_contrast():
     grey, stripes = np.full((4, 4, 1), 0.5, np.float32), np.float32([[[0.25], [0.75]]])
     assert augmented(grey, shift=1).min() == 0
