@@ -43,8 +43,8 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
 	touch $(VENV)/installed $@
 
 $(VENV)/installed-oldest: pyproject.toml | $(BIN)/pip
-	sed -nE 's/^    "([A-Za-z_0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(VENV)/floors.txt
-	$(BIN)/pip install --quiet --no-compile -c $(VENV)/floors.txt -e . beartype pytest
+	sed -nE 's/^    "([A-Za-z_0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(VENV)/minimum-versions.txt
+	$(BIN)/pip install --quiet --no-compile -c $(VENV)/minimum-versions.txt -e . beartype pytest
 	touch $@
 
 unexport PYTHONDONTWRITEBYTECODE

@@ -39,7 +39,7 @@ SHIPPED = {
     "efficient": ((), DIGITS),
     "em": (("paper",), DIGITS),
     "fashion_mnist": ((), DIGITS),
-    "mnist_fast": (("minute", "fashion", "linear"), DIGITS),
+    "mnist_fast": (("minute", "long", "fashion", "linear"), DIGITS),
     "multimnist": (("long", "cnn"), DIGITS),
     "objects": (("control",), DIGITS),
     "photos": (("linear",), Data((224, 224, 3))),

@@ -2,8 +2,9 @@
 
 python train.py --config=configs/mnist_fast.py
 
-`:minute` is a smaller one for one minute, and `:fashion` trains on Fashion-MNIST. `:linear` has one
-dense layer in place of the capsules. docs/results.md has each one's accuracy and time.
+`:minute` is a smaller one for one minute, `:long` trains for longer, and `:fashion` trains on
+Fashion-MNIST. `:linear` has one dense layer in place of the capsules. docs/results.md has each
+one's accuracy and time.
 """
 
 from ml_collections import ConfigDict
@@ -35,6 +36,11 @@ def get_config(variant: str = "") -> ConfigDict:
         config.augment.update(shift=1, rotate=0.0, zoom=0.0)
         config.optimiser.update(name="adam", weight_decay=0.0)  # Muon takes longer to compile
         config.update(batch_size=64, learning_rate=5e-3, num_steps=2000)
+    elif (
+        variant == "long"
+    ):  # stronger augmentation and a larger network did no better on validation
+        config.data.validation_fraction = 0.01
+        config.num_steps = 20_000
     elif variant == "fashion":
         config.data.name = "fashion_mnist"
         config.data.validation_fraction = 0.02
@@ -47,5 +53,5 @@ def get_config(variant: str = "") -> ConfigDict:
     elif variant == "linear":
         config = capsjax.load_config(config, {"model.name": "linear"})
     elif variant:
-        raise ValueError(f"the variants are minute, fashion and linear, not {variant}")
+        raise ValueError(f"the variants are minute, long, fashion and linear, not {variant}")
     return config

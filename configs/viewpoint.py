@@ -31,6 +31,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(primary_types=4, capsule_types=(8, 8))
     config.model.options.add_coordinates = False  # as dynamic routing needs, so that all are alike
     config.loss.reconstruction_weight = 0.0
-    if config.model.routing == "em":  # whose usual floor makes three iterations too sharp to learn
+    if config.model.routing == "em":  # whose usual minimum variance keeps it from learning
         config.model.routing_options.variance_floor = 0.3
     return config
