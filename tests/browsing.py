@@ -6,7 +6,6 @@ import re
 import shutil
 
 import pytest
-from selenium import webdriver
 
 # The last two leave the browser with no way to reach another machine.
 FLAGS = [
@@ -23,6 +22,8 @@ def chromium():
     if not (program and driver):
         stop = pytest.fail if os.environ.get("CAPSJAX_REQUIRE_BROWSER") else pytest.skip
         stop("The report's browser test needs chromium and chromedriver on PATH.")
+    from selenium import webdriver  # which `make test-oldest` and `make accelerator` do without
+
     options = webdriver.ChromeOptions()
     options.binary_location = program
     for flag in FLAGS + (["--no-sandbox"] if os.geteuid() == 0 else []):
