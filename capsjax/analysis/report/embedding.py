@@ -16,6 +16,7 @@ from capsjax.analysis.drawing import narrow_plots, styled
 Plot = Callable[[], Figure]  # which can draw itself once for each layout
 
 LOSSLESS_PIXELS = 20_000  # larger pictures are compressed with loss, which bounds the page's size
+HEAVY_SVG = 100_000  # bytes. A narrow plot past this is stored as pixels, for the same reason.
 LEGIBLE_PIXELS = 9  # smaller text cannot be read on a phone
 PIXELS_PER_INCH, POINTS_PER_INCH = 96, 72  # as CSS defines them
 
@@ -53,7 +54,8 @@ def wide(plot: Plot, raster: bool = False) -> Drawn:
 
 def narrow(plot: Plot, raster: bool = False) -> Drawn:
     with narrow_plots():
-        return wide(plot, raster)
+        drawn = wide(plot, raster)
+        return drawn if raster or len(drawn.uri) <= HEAVY_SVG else wide(plot, raster=True)
 
 
 def _uri(kind: str, file: io.BytesIO) -> str:
