@@ -36,9 +36,8 @@ def get_config(variant: str = "") -> ConfigDict:
         config.augment.update(shift=1, rotate=0.0, zoom=0.0)
         config.optimiser.update(name="adam", weight_decay=0.0)  # Muon takes longer to compile
         config.update(batch_size=64, learning_rate=5e-3, num_steps=2000)
-    elif (
-        variant == "long"
-    ):  # stronger augmentation and a larger network did no better on validation
+    elif variant == "long":
+        # Stronger augmentation and a larger network did no better on validation.
         config.data.validation_fraction = 0.01
         config.num_steps = 20_000
     elif variant == "fashion":
