@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
-from capsjax.analysis.probe import BATCH, checked_indices, pixels_of, require_one_class
+from capsjax.analysis.probe import batch_size, checked_indices, pixels_of, require_one_class
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.models.base import Network
 from capsjax.ops.kernels.fast_or_plain import for_platform
@@ -83,11 +83,11 @@ def robustness(
     if steps < 1 or not 0 < reject < 1:
         raise CapsjaxError("`steps` must be 1 or more, and `reject` must lie between 0 and 1.")
     attacker = Attacker.of(run, reject, steps)
-    size = min(BATCH, run.config.batch_size // run.config.accumulate_steps)
+    size = batch_size(run)
     batches = []
     for start in range(0, len(clean), size):
         rows = np.arange(start, start + size) % len(clean)  # so that all batches are of one size
-        batches.append([attacker.attack(clean[rows], labels[rows], x) for x in (0, *sizes)])
+        batches.append(attacker.attack(clean[rows], labels[rows], (0, *sizes)))
     # Each is then (1 + epsilons, attacks, images).
     wrong, rejected = np.moveaxis(np.concatenate(batches, -1)[..., : len(clean)], 2, 0)
     succeeded, unknown = wrong[1:] & ~wrong[0], 0 if attacker.calibration else np.nan
@@ -124,9 +124,22 @@ class Attacker:
         usual = np.quantile(calibration.signs, 0.9, 0).clip(1e-6)
         return cls(run, model, calibration, usual, reject, steps)
 
-    def attack(self, clean: np.ndarray, labels: np.ndarray, epsilon: float) -> list[Verdict]:
-        """Gives the outcome of each of `ATTACKS` on one batch."""
+    def attack(
+        self, clean: np.ndarray, labels: np.ndarray, epsilons: Sequence[float]
+    ) -> list[list[Verdict]]:
+        """Gives the outcome of each of `ATTACKS` on one batch, at each ε."""
         gradient, verdict, _ = self._look(clean, labels)
+        return [self._within(x, clean, labels, gradient, verdict) for x in epsilons]
+
+    def _within(
+        self,
+        epsilon: float,
+        clean: np.ndarray,
+        labels: np.ndarray,
+        gradient: np.ndarray,
+        verdict: Verdict,
+    ) -> list[Verdict]:
+        """`gradient` and `verdict` are those of the `clean` images."""
         if not epsilon:
             return [verdict] * len(ATTACKS)
         low, high = clean - np.float32(epsilon), clean + np.float32(epsilon)

@@ -145,12 +145,16 @@ def class_layer(run: Run) -> Note:
     return layer
 
 
+def batch_size(run: Run) -> int:
+    """Is no larger than a piece of the run's training batch, which is known to fit in memory."""
+    return min(BATCH, run.config.batch_size // run.config.accumulate_steps)
+
+
 def outputs(run: Run, images: Any, inside: Note | None = None, **changes: Any) -> Iterator[Any]:
     """Gives the `Output` of each batch, as NumPy arrays.
 
     `inside` is a layer to inspect. `changes` are those of a `Trial`, for every routed layer.
     """
-    size = min(BATCH, run.config.batch_size // run.config.accumulate_steps)
     model, variables = run.model, run.variables
     if changes:
         trials = {(*x.path, "trial"): Trial(**changes) for x in run.anatomy.layers(RoutedLayer)}
@@ -162,7 +166,7 @@ def outputs(run: Run, images: Any, inside: Note | None = None, **changes: Any) -
         images, given = run.inputs_for(batch, remember=True)
         return _apply(model, variables | given, images, inside)
 
-    return in_batches(apply, pixels_of(run, images), size)
+    return in_batches(apply, pixels_of(run, images), batch_size(run))
 
 
 def internals(run: Run, images: Any) -> Iterator[Any]:
