@@ -33,7 +33,7 @@ SHIPPED = {
     "mnist": (("notebook", "official"), DIGITS),
     "affine": (("cnn",), DIGITS),
     "cifar10": ((), COLOUR),
-    "cifar10_fast": ((), COLOUR),
+    "cifar10_fast": (("long",), COLOUR),
     "cnn": ((), DIGITS),
     "custom": ((), COLOUR),
     "efficient": ((), DIGITS),

@@ -2,7 +2,8 @@
 
 python train.py --config=configs/cifar10_fast.py
 
-docs/results.md has its accuracy and time.
+`:long` is a larger network with stronger augmentation, which trains for longer. docs/results.md
+has each one's accuracy and time.
 """
 
 from ml_collections import ConfigDict
@@ -10,7 +11,7 @@ from ml_collections import ConfigDict
 import capsjax
 
 
-def get_config() -> ConfigDict:
+def get_config(variant: str = "") -> ConfigDict:
     config = capsjax.default_config()
     config.data.name = "cifar10"
     config.data.validation_fraction = 0.02
@@ -32,4 +33,14 @@ def get_config() -> ConfigDict:
     config.optimiser.update(name="muon", weight_decay=0.2)
     config.learning_rate = 8e-3
     config.num_steps = 8000
+    if variant == "long":
+        config.model.block_channels = 64, 128, 128, 256, 256, 384, 384
+        # Pooling the first block beat a stride of 2 by two points on validation, in equal time.
+        config.model.update(block_kernels=(3,) * 7, block_strides=(1,) * 7, pooled_blocks=(1, 3, 5))
+        # A larger network would otherwise learn its training images by heart.
+        config.augment.update(shift=3, erase=0.5, brightness=0.1, contrast=0.1)
+        # Muon's work is the same for any batch, so a larger batch takes less time for each image.
+        config.update(batch_size=256, learning_rate=1e-2, num_steps=5400)
+    elif variant:
+        raise ValueError(f"the only variant is long, not {variant}")
     return config
