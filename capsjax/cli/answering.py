@@ -50,14 +50,16 @@ def answers_of(
     run: Run, names: list[str], images: np.ndarray, arguments: argparse.Namespace
 ) -> list[Entry]:
     """Answers for prepared images."""
-    scores = run.scores(images, invert=arguments.invert, resize=True)
+    if not arguments.reject:
+        scores = run.scores(images, invert=arguments.invert, resize=True)
+        return _entries(run, names, scores, arguments.top)
+    scores, signs = run.scores_and_signs(images, arguments.invert)
     entries = _entries(run, names, scores, arguments.top)
-    if arguments.reject:
-        novelty = run.novelty(images, invert=arguments.invert)
-        rejected = run.calibration().rejects(novelty, arguments.reject)
-        for entry, value, is_out in zip(entries, novelty.tolist(), rejected.tolist(), strict=True):
-            entry |= {"class": UNKNOWN} if is_out else {}
-            entry |= {"rejected": is_out, "novelty": value, "scores": entry.pop("scores")}
+    novelty = run.calibration().novelty(signs)
+    rejected = run.calibration().rejects(novelty, arguments.reject)
+    for entry, value, is_out in zip(entries, novelty.tolist(), rejected.tolist(), strict=True):
+        entry |= {"class": UNKNOWN} if is_out else {}
+        entry |= {"rejected": is_out, "novelty": value, "scores": entry.pop("scores")}
     return entries
 
 

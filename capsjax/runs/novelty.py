@@ -40,9 +40,8 @@ class Calibration(NamedTuple):
 
     def novelty(self, signs: np.ndarray) -> np.ndarray:
         """Gives the share of the validation examples that look more familiar than each of these."""
-        return np.searchsorted(np.sort(self._combined(self.signs)), self._combined(signs)) / len(
-            self.signs
-        )
+        known = np.sort(self._combined(self.signs))
+        return np.searchsorted(known, self._combined(signs)) / len(known)
 
     def rejects(self, novelty: np.ndarray, false_alarms: float) -> np.ndarray:
         """Marks the examples to reject, at that rate among examples like the validation split's."""

@@ -264,7 +264,7 @@ class Run:
 
         It goes by the top score and, if the run has a decoder, by the reconstruction's error.
         """
-        return self.calibration().novelty(self._signs_of_novelty(self.pixels(images), invert))
+        return self.calibration().novelty(self.scores_and_signs(self.pixels(images), invert)[1])
 
     def calibration(self, data: Any = None) -> Calibration:
         """Gives what `novelty` compares with, which training stores as it ends.
@@ -281,7 +281,7 @@ class Run:
                 call = argument("data") if IN_SHELL.get() else "`data` of run.calibration(data)"
                 cause = str(error).replace(argument("data"), call)
                 raise NotApplicable(f"Novelty needs the run's validation images. {cause}") from None
-            signs = [self._signs_of_novelty(x["images"], False) for x in pieces_of(examples)]
+            signs = [self.scores_and_signs(x["images"], False)[1] for x in pieces_of(examples)]
             known = Calibration(self.step, np.concatenate(signs))
             if self.summary:
                 with suppress(OSError):  # the folder may be read-only
@@ -289,11 +289,11 @@ class Run:
         self._calibration = known
         return known
 
-    def _signs_of_novelty(self, pixels: np.ndarray, invert: bool) -> np.ndarray:
-        scores, errors = np.concatenate(list(self._batches("scores", pixels, invert))), None
-        if self.anatomy.output.reconstructions is not None:
-            errors = np.concatenate(list(self._batches("errors", pixels, invert)))
-        return signs_of(scores, errors)
+    def scores_and_signs(self, pixels: np.ndarray, invert: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Gives a classifier's scores and its signs of novelty, from one pass of the network."""
+        batches = self._batches("scores and errors", pixels, invert)
+        scores, errors = jax.tree.map(lambda *xs: np.concatenate(xs), *batches)
+        return scores, signs_of(scores, errors)
 
     def lengths(self, images: Any, *, invert: bool = False) -> np.ndarray:
         """Gives the class capsules' lengths, (examples, classes)."""
@@ -342,12 +342,12 @@ class Run:
 
     def _batches(
         self, field: str, pixels: np.ndarray, invert: bool, size: int = 0
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Any]:
         size = size or batch_for(len(pixels), largest_batch(self.config))
         if self.anatomy.backbone and self.anatomy.backbone.module.fine_tune:
             size = min(size, largest_backbone_batch(self.image_shape))
 
-        def apply(batch: np.ndarray) -> Array:
+        def apply(batch: np.ndarray) -> Any:
             images, given = self.inputs_for(batch)
             with products_at(self.config.precision):
                 variables = self._prepared_for(images, given) | given
@@ -384,11 +384,12 @@ def _prepare(model: nn.Module, variables: Any, images: Array) -> Any:
 
 @partial(jax.jit, static_argnums=(0, 1))
 @for_platform
-def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Array:
-    """Gives a field of the `Output`, or the "errors" of its reconstructions."""
+def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Any:
+    """Gives a field of the `Output`, or its scores and the errors of any reconstructions."""
     output: Any = model.apply(variables, images, None, train=False)
-    if field == "errors":
-        return reconstruction_loss(output.reconstructions, images)
+    if field == "scores and errors":
+        drawn = output.reconstructions
+        return output.scores, None if drawn is None else reconstruction_loss(drawn, images)
     if (value := getattr(output, field)) is None:
         needed = "a decoder" if field == "reconstructions" else "capsules"
         raise CapsjaxError(f"This run's model gives no {field}. Train one with {needed}.")

@@ -42,7 +42,9 @@ def test_predict_rejects_noise_and_few_digits(cli, tiny_run, tiny_data, tmp_path
     entries = json.loads(succeeded(cli("predict", tiny_run, file, "--reject=0.1", "--format=json")))
     unknown = np.array([x["class"] == "unknown" for x in entries])
     assert unknown[:20].all() and unknown[20:].mean() < 0.25
-    assert [x["novelty"] for x in entries] == capsjax.load(tiny_run).novelty(file).tolist()
+    run, scores = capsjax.load(tiny_run), [list(x["scores"].values()) for x in entries]
+    assert [x["novelty"] for x in entries] == run.novelty(file).tolist()
+    np.testing.assert_allclose(scores, run.scores(file), atol=1e-5)
     assert_refused(cli("predict", tiny_run, file, "--reject=0.01"), "30 validation", "takes 100")
     assert_refused(cli("predict", tiny_run, file, "--reject=5"), "0.05")
 
