@@ -36,8 +36,18 @@ def picture_uri(picture: np.ndarray) -> str:
     return _uri("webp", file)
 
 
-@styled
 def wide(plot: Plot, raster: bool = False) -> Drawn:
+    return _drawn(plot, raster)
+
+
+def narrow(plot: Plot, raster: bool = False) -> Drawn:
+    with narrow_plots():
+        drawn = _drawn(plot, raster)
+        return drawn if raster or len(drawn.uri) <= HEAVY_SVG else _drawn(plot, raster=True)
+
+
+@styled
+def _drawn(plot: Plot, raster: bool) -> Drawn:
     """Draws SVG, in which names stay text; or for a plot of many photos, WebP."""
     figure, file = plot(), io.BytesIO()
     if raster:
@@ -50,12 +60,6 @@ def wide(plot: Plot, raster: bool = False) -> Drawn:
     shrinkage = min(1, LEGIBLE_PIXELS * POINTS_PER_INCH / (points * PIXELS_PER_INCH))
     uri = _uri("webp" if raster else "svg+xml", file)
     return Drawn(uri, math.ceil(width), math.ceil(width * shrinkage))
-
-
-def narrow(plot: Plot, raster: bool = False) -> Drawn:
-    with narrow_plots():
-        drawn = wide(plot, raster)
-        return drawn if raster or len(drawn.uri) <= HEAVY_SVG else wide(plot, raster=True)
 
 
 def _uri(kind: str, file: io.BytesIO) -> str:
