@@ -35,9 +35,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.num_steps = 8000
     if variant == "long":
         config.model.block_channels = 64, 128, 128, 256, 256, 384, 384
-        # Pooling the first block beat a stride of 2 by two points on validation, in equal time.
+        # In a short trial, pooling the first block beat a stride of 2 by two points on validation.
         config.model.update(block_kernels=(3,) * 7, block_strides=(1,) * 7, pooled_blocks=(1, 3, 5))
-        # A larger network would otherwise learn its training images by heart.
+        # These make it harder for the larger network to learn its training images by heart.
         config.augment.update(shift=3, erase=0.5, brightness=0.1, contrast=0.1)
         # Muon's work is the same for any batch, so a larger batch takes less time for each image.
         config.update(batch_size=256, learning_rate=1e-2, num_steps=5400)
