@@ -75,8 +75,8 @@ class Classification(Task):
         for split, labels in present.items():
             if extra := sorted(labels - names):
                 raise CapsjaxError(
-                    f"The train split lacks the class {listing(map(repr, extra))}, which the "
-                    f"{split} split has. Check the spelling, or add training images."
+                    f"The train split lacks {_classes(extra)}, which the {split} split has. "
+                    "Check the spelling, or add training images."
                 )
         if not names:
             raise CapsjaxError(
@@ -86,10 +86,7 @@ class Classification(Task):
             raise CapsjaxError(f"The only class is {listing(names)}. Give at least two.")
         for split, labels in present.items():
             if labels and (lacking := sorted(names - labels)):
-                warn(
-                    f"The {split} split lacks the class {listing(map(repr, lacking))}, "
-                    "so its metrics leave it out."
-                )
+                warn(f"The {split} split lacks {_classes(lacking)}, so its metrics cover the rest.")
         if source.class_names:
             return tuple(name for name in dict.fromkeys(source.class_names) if name in names)
         if all(name.removeprefix("-").isdecimal() for name in names):
@@ -192,3 +189,7 @@ class Classification(Task):
         balanced = answers[counts.argmax()].sum() / max(1, answers.any(0).sum())
         share = counts.max() / len(labels)
         return {"majority_baseline": float(share), "balanced_baseline": float(balanced)}
+
+
+def _classes(names: list[str]) -> str:
+    return f"the class{'es' * (len(names) > 1)} {listing(map(repr, names))}"

@@ -116,8 +116,8 @@ def test_a_class_that_a_split_lacks_is_named(tmp_path, capsys):
     fill(tmp_path / "test")
     load(tmp_path)
     assert "test split lacks the class 'rare'" in capsys.readouterr().err
-    fill(tmp_path / "test", ["new"])
-    with pytest.raises(capsjax.CapsjaxError, match="train split lacks the class 'new'"):
+    fill(tmp_path / "test", ["new", "odd"])
+    with pytest.raises(capsjax.CapsjaxError, match="train split lacks the classes 'new', 'odd'"):
         load(tmp_path)
 
 
