@@ -1,4 +1,4 @@
-"""Routed capsules on six convolutions, for the whole of CIFAR-10 within an hour on a CPU.
+"""Routed capsules on six convolutions, for the whole of CIFAR-10 on a CPU.
 
 python train.py --config=configs/cifar10_fast.py
 
