@@ -24,7 +24,7 @@ from capsjax.models.base import Network
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.kernels.fast_or_plain import for_platform
-from capsjax.runs.batches import in_batches
+from capsjax.runs.batches import concatenated, in_batches
 from capsjax.runs.run import Run
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
@@ -183,7 +183,7 @@ def couplings_of(run: Run, output: Any) -> np.ndarray:
 def gather(run: Run, images: Any, *fields: str, **options: Any) -> list[Any]:
     """Gives these fields of `outputs`, each for all the images, or None if the model lacks it."""
     parts = [[getattr(x, field) for field in fields] for x in outputs(run, images, **options)]
-    return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
+    return concatenated(parts)
 
 
 def scores_of(run: Run, images: Any, **options: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -59,3 +59,8 @@ def in_batches(
         if len(sent) > 1:
             yield fetch()
     yield fetch()
+
+
+def concatenated(batches: Iterable[Any]) -> Any:
+    """Joins the results of several batches, each of which is an array or a tree of arrays."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)

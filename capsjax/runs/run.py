@@ -29,7 +29,13 @@ from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.ops.losses import reconstruction_loss
 from capsjax.ops.precision import products_at
 from capsjax.runs import old_formats
-from capsjax.runs.batches import batch_for, in_batches, largest_backbone_batch, largest_batch
+from capsjax.runs.batches import (
+    batch_for,
+    concatenated,
+    in_batches,
+    largest_backbone_batch,
+    largest_batch,
+)
 from capsjax.runs.checkpoints import fit, kept_state
 from capsjax.runs.features import FrozenFeatures
 from capsjax.runs.folder import RunFolder
@@ -169,7 +175,7 @@ class Run:
                     assessment.statistics_on_host(self.task, scores, labels[: len(scores)])
                 )
                 labels = labels[len(scores) :]
-        return jax.tree.map(lambda *xs: np.concatenate(xs), *found)
+        return concatenated(found)
 
     def predict(self, images: Any, *, invert: bool = False, resize: bool | None = None) -> Any:
         """Gives indices into `class_names`, or if multi-label, booleans (examples, classes).
@@ -292,7 +298,7 @@ class Run:
     def scores_and_signs(self, pixels: np.ndarray, invert: bool) -> tuple[np.ndarray, np.ndarray]:
         """Gives a classifier's scores and its signs of novelty, from one pass of the network."""
         batches = self._batches("scores and errors", pixels, invert)
-        scores, errors = jax.tree.map(lambda *xs: np.concatenate(xs), *batches)
+        scores, errors = concatenated(batches)
         return scores, signs_of(scores, errors)
 
     def lengths(self, images: Any, *, invert: bool = False) -> np.ndarray:

@@ -12,6 +12,7 @@ from capsjax.data.dataset import Dataset
 from capsjax.data.examples import Examples, Identity, Stored
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.models.pretrained.base import FROZEN
+from capsjax.runs.batches import concatenated
 from capsjax.runs.novelty import signs_of
 from capsjax.runs.whole_masks import mask_statistics
 from capsjax.tasks.assessment import collapse, metrics_of
@@ -172,7 +173,7 @@ class Validator:
             sent.append(self._apply(state, examples, rows, labels)[:3])
             jax.block_until_ready(sent[-2:-1])  # one batch ahead of the device, and no more
         batches = (_in_order(*x) for x in jax.device_get(sent))
-        return jax.tree.map(lambda *xs: np.concatenate(xs)[:size], *batches)
+        return jax.tree.map(lambda x: x[:size], concatenated(batches))
 
     def _whole_masks(self, state: State, examples: Any) -> tuple[dict[str, np.ndarray], Statistics]:
         """The losses are those of the windows, and the statistics those of the whole pictures."""
@@ -189,7 +190,7 @@ class Validator:
         statistics = mask_statistics(
             self.task, examples, to, score, self.batch_size, not to.windowed, True
         )
-        return jax.tree.map(lambda *xs: np.concatenate(xs), *losses), statistics
+        return concatenated(losses), statistics
 
     def _scored(self, values: dict[str, np.ndarray], statistics: Statistics) -> Scored:
         task = self.task
