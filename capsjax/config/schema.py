@@ -61,6 +61,7 @@ _NAMED: Condition = lambda config: config.data.path is None, "when data.path is 
 _PATH: Condition = lambda config: config.data.path is not None, "unless data.path is set"
 _SIGNALS: Condition = lambda config: config.data.signals, "unless data.signals is set"
 _IMAGES: Condition = lambda config: not config.data.signals, "on signals"
+_FLIPPED: Condition = lambda config: config.augment.flip, "unless augment.flip is set"
 _UNSIZED: Condition = (
     lambda config: config.data.image_size is None and not config.data.signals,
     "on signals, or when data.image_size is set",
@@ -191,10 +192,13 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "model.capsule_types": Key(None, COUNTS, "The number of types in each convolutional capsule layer of `matrix`."),
         "model.cnn_channels": Key(None, COUNTS, "The channels of each convolution of `cnn`."),
         "model.cnn_widths": Key(None, COUNTS, "The width of each hidden layer of `cnn`."),
-        "model.block_channels": Key(None, COUNTS, "The channels of each block of `deep` and `linear`. A block is a convolution, BatchNorm and a ReLU."),
+        "model.block_channels": Key(None, COUNTS, "The channels of each block of `deep` and `linear`. A block is a convolution, BatchNorm and an activation function."),
         "model.block_kernels": Key(None, WINDOWS, "The kernel size of each block, or pairs, as in `(7,1),(5,1)`."),
         "model.block_strides": Key(None, WINDOWS, "The stride of each block."),
         "model.pooled_blocks": Key(None, COUNTS, "The blocks, counted from 1, whose output is max-pooled to half its size."),
+        "model.block_activation": Key(None, one_of("relu", "silu"), "The blocks' activation function: `relu`, or `silu`, which is a smooth curve of much the same shape."),
+        "model.residual": Key(None, SWITCH, "Makes each block that keeps the shape of its input add that input to its output."),
+        "model.average_mirror": Key(None, SWITCH, "Outside training, gives the head of `deep` or `linear` the mean of the features of an image and of its mirror image. It needs `augment.flip`, and doubles the work of a prediction.", _FLIPPED),
         "model.narrow": Key(None, SWITCH, "Makes `segcaps` and `unet` small enough for a CPU."),
         "model.standardise": Key(None, SWITCH, "Gives each image a mean of 0 and a variance of 1, inside the model."),
         "model.padding": Key(None, one_of("VALID", "SAME"), "`VALID` for no padding, or `SAME` to keep the feature map's size."),

@@ -1,6 +1,9 @@
 """A stack of convolutions with BatchNorm, under routed capsules or under a linear head."""
 
+from typing import ClassVar
+
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from capsjax.errors import CapsjaxError
@@ -12,23 +15,32 @@ from capsjax.models.output import Output
 from capsjax.ops.pooling import max_pool
 from capsjax.ops.windows import Size
 
+ACTIVATIONS = {"relu": nn.relu, "silu": nn.silu}
+
 
 class Blocks(Network):
-    """The backbone of both networks. Each block is a convolution, BatchNorm and a ReLU.
+    """The backbone of both networks. Each block is a convolution, BatchNorm and an activation.
 
     Attributes:
       block_channels, block_kernels, block_strides: one number for each block.
       pooled_blocks: those, counted from 1, that keep only the largest of each 2x2 of their outputs.
+      block_activation: "relu", or "silu", which is a smooth curve of much the same shape.
+      residual: each block that keeps the shape of its input adds that input to its output.
       padding: of the blocks, "VALID" or "SAME".
     """
 
-    own_backbone = "block_channels", "block_kernels", "block_strides", "pooled_blocks"
+    own_backbone: ClassVar[tuple[str, ...]] = (
+        *("block_channels", "block_kernels", "block_strides", "block_activation"),
+        *("pooled_blocks", "residual"),
+    )
     pools_own_backbone = True
 
     block_channels: tuple[int, ...] = (32, 64, 128)
     block_kernels: tuple[Size, ...] = (5, 3, 3)
     block_strides: tuple[Size, ...] = (2, 1, 2)
     pooled_blocks: tuple[int, ...] = ()
+    block_activation: str = "relu"
+    residual: bool = False
     padding: str = "VALID"
 
     @nn.nowrap
@@ -48,10 +60,11 @@ class Blocks(Network):
             )
         x = self.stem(images, self.padding, *zip(*lists[1:], strict=True))
         for index, block in enumerate(zip(*lists, strict=True), 1):
-            x = self._convolved(f"conv{index}", x, *block)
+            y = self._convolved(f"conv{index}", x, *block)
             if index in self.pooled_blocks:
-                x = max_pool(x)
-            x = nn.relu(self.batch_norm(f"norm{index}", train)(x))
+                y = max_pool(y)
+            y = ACTIVATIONS[self.block_activation](self.batch_norm(f"norm{index}", train)(y))
+            x = x + y if self.residual and x.shape == y.shape else y
         return self.coarsened(x, train)
 
     @nn.nowrap
@@ -59,7 +72,28 @@ class Blocks(Network):
         return self.convolution(name, channels, kernel, stride, self.padding)(x)
 
 
-class DeepCapsNet(Blocks):
+class WholeImage(Blocks):
+    """The blocks under a head that gives one answer for the whole image.
+
+    Attributes:
+      average_mirror: outside training, the head gets the mean of the features of an image and of
+        its mirror image. The network must have been trained on both.
+    """
+
+    own_backbone = *Blocks.own_backbone, "average_mirror"
+
+    average_mirror: bool = False
+
+    @nn.nowrap
+    def _features(self, images: Array, train: bool) -> Array:
+        if train or not self.average_mirror:
+            return super()._features(images, train)
+        mirrored = jnp.flip(images, 1 if self.signals or self.volumes else 2)  # as `augment` does
+        features = super()._features(jnp.concatenate([images, mirrored]), train)
+        return features.reshape(2, -1, *features.shape[1:]).mean(0)
+
+
+class DeepCapsNet(WholeImage):
     """The blocks, and then the 2017 network's primary and class capsules.
 
     `capsule_head` describes the other arguments.
@@ -104,7 +138,7 @@ class DeepCapsNet(Blocks):
         )
 
 
-class DeepLinear(Blocks):
+class DeepLinear(WholeImage):
     """One dense layer in place of `DeepCapsNet`'s capsules, to show what they add."""
 
     sigmoid: bool = False

@@ -22,6 +22,7 @@ MODEL = {
     "block_channels": (32, 64, 128), "block_kernels": (5, 3, 3), "block_strides": (2, 1, 2),
     "pooled_blocks": (), "narrow": False, "class_dim": 16, "dtype": "float32",
     "decoder_widths": (512, 1024), "decoder_max_side": 64,
+    "block_activation": "relu", "residual": False, "average_mirror": False,
 }
 # fmt: on
 # These options belong to one network or rule.
