@@ -20,15 +20,7 @@ from benchmarks import comparisons as both
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(
-            both.step,
-            both.dtypes,
-            both.shapes,
-            both.inference,
-            both.routing,
-            both.pmap,
-            both.cliffs,
-        ),
+        *(both.step, both.dtypes, both.shapes, both.inference, both.pmap),
         *(alone.plain, alone.scaling, alone.memory, alone.loop, alone.trainer),
         *(runs.loaded, runs.accumulation, runs.signals, runs.compiling),
     )

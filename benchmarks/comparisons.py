@@ -1,6 +1,5 @@
 """capsjax and PyTorch on the same weights and inputs."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,6 @@ import capsjax
 from benchmarks import jax_side, torch_side
 from benchmarks.networks import MNIST, NETWORKS, Network
 from benchmarks.timing import Contenders, alternate, fetch, header, milliseconds, ratio, row
-from capsjax.layers import DenseCapsules, PrimaryCapsules
 
 COLUMNS = ("work", "capsjax, ms", "PyTorch, ms", "its best form", "times as fast")
 
@@ -81,33 +79,6 @@ def inference(rounds: int) -> None:
         ours = jax_side.inference(model, params, images)
         theirs = torch_side.inference(model, params, images)
         compare(f"inference, batch {batch}", ours, theirs, rounds)
-
-
-def routing(rounds: int) -> None:
-    """the routed layer alone, forward and backward"""
-    header(*COLUMNS)
-    layer, poses = DenseCapsules(), jax_side.inputs(128, (1152, 8))[0] / 4 - 0.125
-    params = jax_side.initial(layer, poses)
-    ours = jax_side.backward(layer, params, poses)
-    scratch = ours.func.memory_analysis().temp_size_in_bytes
-    name = f"routed layer, {scratch / 1e6:.0f} MB of scratch"
-    compare(name, ours, torch_side.routed_layer(params, poses), rounds)
-
-
-def cliffs(rounds: int) -> None:
-    """PrimaryCaps on 13x13 features, forward and backward, in 48 settings"""
-    header(*COLUMNS)
-    settings = itertools.product((3, 5, 9), (1, 2), ("VALID", "SAME"), (64, 256), (8, 128))
-    for kernel, stride, padding, channels, batch in settings:
-        layer = PrimaryCapsules(channels // 8, 8, kernel, stride, padding)
-        features = jax_side.inputs(batch, (13, 13, channels))[0]
-        params = jax_side.initial(layer, features)
-        compare(
-            f"kernel {kernel}, stride {stride}, {padding}, {channels} channels, batch {batch}",
-            jax_side.backward(layer, params, features),
-            torch_side.primary_layer(params, features, stride, padding),
-            min(rounds, 3),
-        )
 
 
 def pmap(rounds: int) -> None:

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 Contenders = dict[str, Callable[[], Any]]
-LEAST_SECONDS = 0.25  # quick calls are repeated for this long
 QUEUED = 20  # calls that an accelerator gets before each wait, as it would in training
 
 
@@ -23,8 +22,13 @@ def fetch(result: Any) -> np.ndarray:
     return np.asarray(first.float().cpu() if hasattr(first, "cpu") else first)
 
 
-def alternate(contenders: Contenders, rounds: int, warm: bool = False) -> dict[str, np.ndarray]:
-    """Seconds a call, for each contender and round. Unless `warm`, an untimed call compiles."""
+def alternate(
+    contenders: Contenders, rounds: int, warm: bool = False, least: float = 0.25
+) -> dict[str, np.ndarray]:
+    """Seconds a call, for each contender and round. Unless `warm`, an untimed call compiles.
+
+    Quick calls are repeated for at `least` so many seconds.
+    """
     for call in () if warm else contenders.values():
         fetch(call())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
@@ -33,7 +37,7 @@ def alternate(contenders: Contenders, rounds: int, warm: bool = False) -> dict[s
         for name, call in contenders.items():
             time.sleep(0.05)  # the last contender's threads spin for a while
             start, calls = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - start) < LEAST_SECONDS:
+            while (elapsed := time.perf_counter() - start) < least:
                 fetch([call() for _ in range(queued)][-1])
                 calls += queued
             seconds[name].append(elapsed / calls)
@@ -53,7 +57,7 @@ def peak_memory(command: list[str], environment: dict[str, str] | None = None) -
 
 def milliseconds(seconds: np.ndarray) -> str:
     median = 1000 * np.median(seconds)
-    return f"{median:,.0f}" if median >= 20 else f"{median:.{1 if median >= 5 else 2}f}"
+    return f"{median:,.{sum(median < x for x in (20, 5, 0.5))}f}"
 
 
 def ratio(above: np.ndarray, below: np.ndarray, digits: int = 1) -> str:

@@ -7,22 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-
-def squash(s: Tensor) -> Tensor:
-    length = torch.linalg.vector_norm(s, dim=-1, keepdim=True)
-    return s * (length / (1 + length * length))
-
-
-def route(poses: Tensor, weights: Tensor, num_iterations: int = 3) -> Tensor:
-    """Votes by einsum, laid out so that both sums of an iteration are batched matmuls."""
-    votes = torch.einsum("bik,ijkd->bjid", poses, weights).contiguous()
-    v = squash(votes.sum(2, keepdim=True) / votes.shape[1])
-    logits = None
-    for _ in range(num_iterations - 1):
-        agreement = v @ votes.transpose(2, 3)
-        logits = agreement if logits is None else logits + agreement
-        v = squash(logits.softmax(1) @ votes)
-    return v.squeeze(2)
+from benchmarks.torch_routing import Products, routing, squash
 
 
 def parameter(array: Any, *axes: int) -> nn.Parameter:
@@ -59,7 +44,7 @@ class CapsNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features = self.primary(F.relu(self.conv1(images), inplace=True))
         poses = features.permute(0, 2, 3, 1).reshape(len(images), -1, self.weights.shape[2])
-        return route(squash(poses), self.weights)
+        return routing(Products(torch.einsum("bik,ijkd->bijd", squash(poses), self.weights)))
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         capsules = self(images)

@@ -34,10 +34,10 @@ def _twin(model: Any, params: Any, form: str) -> Any:
     return twin
 
 
-def _maybe_compiled(function: Callable[..., Tensor], form: str) -> Callable[..., Tensor]:
+def maybe_compiled(function: Callable[..., Tensor], form: str) -> Callable[..., Tensor]:
     if form == "CUDA graphs":
         return torch.compile(function, dynamic=False, mode="reduce-overhead")
-    return torch.compile(function, dynamic=False) if form == "compile" else function
+    return torch.compile(function, dynamic=False) if form.startswith("compile") else function
 
 
 def training(
@@ -54,7 +54,7 @@ def training(
             torch.tensor(labels),
         )
         adam = torch.optim.Adam(twin.parameters(), 1e-4, fused=True)
-        loss = _maybe_compiled(twin.loss, form)
+        loss = maybe_compiled(twin.loss, form)
 
         def step() -> Tensor:
             adam.zero_grad()
@@ -72,42 +72,7 @@ def training(
 def inference(model: Any, params: Any, images: np.ndarray) -> Contenders:
     def contender(form: str) -> Callable[[], Tensor]:
         twin = _twin(model, params, form)
-        scores = _maybe_compiled(lambda x: torch.linalg.vector_norm(twin(x), dim=-1), form)
+        scores = maybe_compiled(lambda x: torch.linalg.vector_norm(twin(x), dim=-1), form)
         return partial(torch.inference_mode()(scores), _images(images, form))
 
     return {form: contender(form) for form in FORMS}
-
-
-def _backward(function: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Callable[[], Tensor]:
-    x.requires_grad_()
-
-    def call() -> Tensor:
-        value = function(x).square().mean()
-        torch.autograd.grad(value, (x, *weights))
-        return value.detach()
-
-    return call
-
-
-def routed_layer(params: Any, poses: np.ndarray) -> Contenders:
-    w = torch_capsnet.parameter(params["weights"])
-    return {
-        form: _backward(
-            partial(_maybe_compiled(torch_capsnet.route, form), weights=w), torch.tensor(poses), w
-        )
-        for form in ("eager", "compile")
-    }
-
-
-def primary_layer(params: Any, features: np.ndarray, stride: int, padding: str) -> Contenders:
-    def contender(form: str) -> Callable[[], Tensor]:
-        layer = torch_capsnet.convolution(params, stride).to(memory_format=LAYOUTS[form])
-        if padding == "SAME":  # PyTorch pads both sides alike, so the features' size must be odd
-            layer.padding = (layer.kernel_size[0] // 2,) * 2
-
-        def poses(x: Tensor) -> Tensor:
-            return torch_capsnet.squash(layer(x).permute(0, 2, 3, 1).reshape(len(x), -1, 8))
-
-        return _backward(poses, _images(features, form), *layer.parameters())
-
-    return {form: contender(form) for form in LAYOUTS}

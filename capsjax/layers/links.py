@@ -78,16 +78,6 @@ class Links:
             return votes
         return votes + jnp.broadcast_to(self.coordinates[:, None], votes.shape)
 
-    def votes_in_lanes(self) -> Array:
-        """Gives the votes as (children, parents, dim, n), where `n` holds all of `...`."""
-        if self.convolved is not None:
-            return jnp.moveaxis(self.votes().reshape(-1, *self.shape), 0, -1)
-        w, children = self._operands()[1], self.shape[0]
-        w = jnp.tile(w.swapaxes(2, 3).reshape(len(w), -1, w.shape[2]), (children // len(w), 1, 1))
-        poses = self.poses.reshape(-1, *self.poses.shape[-2:]).transpose(1, 2, 0).astype(w.dtype)
-        votes = widen(w @ poses).reshape(*self.shape, -1)
-        return votes if self.coordinates is None else votes + self.coordinates[:, None, :, None]
-
     def _operands(self) -> tuple[Array, Array]:
         w, k = self.weights, self.poses.shape[-1]
         if self.matrix:  # one block-diagonal product costs less than transposing the matrices
@@ -99,7 +89,10 @@ class Links:
     def softmax(self, logits: Array, leaky: bool = False) -> Array:
         """Couplings from logits (..., children, parents), over all parents that a child reaches."""
         logits = jnp.zeros_like(logits) if self.equal else logits
-        return self.windows.softmax(logits, leaky) if self.windows else couple(logits, -1, leaky)
+        if self.windows is None:
+            return couple(logits, -1, leaky)
+        shape = len(logits), *self.windows.shape, *self.shape[:2]
+        return self.windows.softmax(jnp.broadcast_to(logits, shape), leaky)
 
 
 def vote_init(gain: float) -> Initializer:

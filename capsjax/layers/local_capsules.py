@@ -12,6 +12,7 @@ from capsjax.layers.links import Links, RoutingRule
 from capsjax.layers.routed import RoutedLayer, grid_shape
 from capsjax.ops.capsules import Capsules
 from capsjax.ops.kernels.convolution import convolve, convolve_transposed
+from capsjax.ops.kernels.sums import stored
 from capsjax.ops.windows import Size, each_axis
 
 
@@ -63,7 +64,8 @@ class LocalCapsules(RoutedLayer):
         maps = jnp.moveaxis(maps, 2, 0).astype(self.dtype)
         votes = self._convolve(maps.reshape(-1, *sides, k), kernel)
         grid, each = votes.shape[1:-1], (self.num_types, self.dim)
-        votes = jnp.moveaxis(votes.reshape(types, -1, *each), 0, 1).reshape(-1, *grid, types, *each)
+        votes = stored(votes.reshape(types, -1, *each))
+        votes = jnp.moveaxis(votes, 0, 1).reshape(-1, *grid, types, *each)
         weights = kernel.sum(tuple(range(axes))).reshape(1, k, *each).swapaxes(1, 2)
         poses, activations = (self._at_parents(x, each_axis(self.stride, axes)) for x in children)
         return Links(poses, activations, weights, types / self.num_types, convolved=votes)

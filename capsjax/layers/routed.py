@@ -15,6 +15,7 @@ from capsjax.layers.links import Links, RoutingRule
 from capsjax.layers.notes import INTERMEDIATES, note
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.ops.capsules import Capsules, length
+from capsjax.ops.kernels.fast_or_plain import PLAIN, known_platform
 from capsjax.ops.votes import check_iterations
 from capsjax.registry import options_of
 
@@ -113,7 +114,8 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
 
     @nn.nowrap
     def _apply_rule(self, rule: RoutingRule, links: Links) -> tuple[Capsules, Array | None]:
-        result = rule(links)
+        with known_platform(PLAIN if self.fast is False else known_platform.value):
+            result = rule(links)
         paired = isinstance(result, tuple) and not isinstance(result, Capsules)
         parents, couplings = result if paired else (result, None)
         shape = (*links.poses.shape[:-2], *links.shape[1:])

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from capsjax.ops.capsules import exponential_squash, widen
+from capsjax.ops.kernels.sums import total
 from capsjax.ops.votes import (
     Couplings,
     Softmax,
@@ -16,12 +17,14 @@ from capsjax.ops.votes import (
     agreement,
     checked,
     checked_votes,
+    compiled,
     couple,
     each_example,
     weighted_sum,
 )
 
 
+@compiled
 def attention_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     prior: Float[ArrayLike, "children parents"] | float | None = None,
@@ -56,6 +59,6 @@ def route_attention(
     votes: Votes, prior: Float[Array, "i j"], softmax: Softmax = couple
 ) -> tuple[Array, Couplings]:
     """Returns the poses and couplings of `attention_routing`, for arguments already checked."""
-    c = softmax(agreement(votes, jnp.sum(votes, -3)) / votes.shape[-1] ** 0.5)
+    c = softmax(agreement(votes, total(votes, -3) / votes.shape[-1] ** 0.5))
     s = weighted_sum(c + jnp.broadcast_to(widen(prior), c.shape), votes)
     return exponential_squash(s), c[None]

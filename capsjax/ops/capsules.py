@@ -7,6 +7,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from capsjax.ops.kernels.sums import repeated, stored, total
+
 
 class Capsules(NamedTuple):
     """One capsule layer hands this to the next. A grid keeps its (rows, columns, types) axes."""
@@ -26,9 +28,9 @@ def widen(x: ArrayLike) -> Array:
     return x if x.dtype == jnp.float64 else x.astype(jnp.float32)
 
 
-def length(x: ArrayLike, axis: int = -1, keepdims: bool = False) -> Array:
+def length(x: ArrayLike, axis: int = -1) -> Array:
     """Returns Euclidean lengths in at least float32. The gradient at the origin is 0, not NaN."""
-    squared = jnp.sum(jnp.square(widen(x)), axis, keepdims=keepdims)
+    squared = total(jnp.square(widen(x)), axis)
     zero = squared == 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
 
@@ -42,18 +44,21 @@ def squash(x: ArrayLike, axis: int = -1) -> Array:
     >>> print(squash(jnp.array([0.0, 2.0])))
     [0.  0.8]
     """
-    norm = length(x, axis, keepdims=True)
-    return widen(x) * (norm / (1 + norm * norm))
+    x = stored(widen(x))
+    norm = length(x, axis)
+    return stored(x * repeated(norm / (1 + norm * norm), axis, x.shape[axis]))
 
 
 def exponential_squash(x: ArrayLike) -> Array:
     """Applies Efficient-CapsNet's squash, (1 - e^-|s|) · s / |s|. Short vectors barely change."""
-    norm = jnp.maximum(length(x, keepdims=True), 1e-10)  # avoids 0 / 0; the factor is 1 here
-    return widen(x) * (-jnp.expm1(-norm) / norm)
+    x = widen(x)
+    norm = jnp.maximum(length(x), 1e-10)  # avoids 0 / 0; the factor is 1 here
+    return x * repeated(-jnp.expm1(-norm) / norm, -1, x.shape[-1])
 
 
 def layer_norm(x: ArrayLike, epsilon: float = 1e-5) -> Array:
     """Gives each pose a mean of 0 and a variance of 1. The default epsilon is PyTorch's."""
-    centred = widen(x) - jnp.mean(widen(x), -1, keepdims=True)
-    variance = jnp.mean(jnp.square(centred), -1, keepdims=True)
-    return centred * lax.rsqrt(variance + epsilon)
+    x = widen(x)
+    dim = x.shape[-1]
+    centred = x - repeated(total(x, -1) / dim, -1, dim)
+    return centred * repeated(lax.rsqrt(total(jnp.square(centred), -1) / dim + epsilon), -1, dim)

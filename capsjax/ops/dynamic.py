@@ -9,18 +9,24 @@ from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
 from capsjax.ops.votes import (
+    UNROLLED,
     Couplings,
-    Logits,
     Softmax,
     Votes,
+    agreement,
     check_iterations,
     checked,
     checked_votes,
+    compiled,
     couple,
     each_example,
+    equal_couplings,
+    in_every_iteration,
+    weighted_sum,
 )
 
 
+@compiled
 def routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     num_iterations: int = 3,
@@ -48,31 +54,15 @@ def routing(
     [0.94 0.  ]
     """
     votes, bias = _checked(votes, num_iterations, bias)
-    step = partial(_iteration, softmax=partial(couple, leaky=leaky), stop_gradient=stop_gradient)
+    softmax = partial(couple, leaky=leaky)
 
-    def route(votes: Array) -> Array:
-        def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            b, _c, v = step(votes, carry[0], bias)
-            return b, v
-
-        b = jnp.zeros_like(votes[..., 0])  # line 2; zeros_like keeps shard_map's axes
-        return lax.fori_loop(0, num_iterations, iterate, (b, jnp.zeros_like(votes[0])))[1]
+    def route(votes: Votes) -> Array:
+        return route_dynamic(votes, bias, num_iterations, softmax, stop_gradient)[0]
 
     return each_example(route, votes.ndim - 3)(votes)
 
 
-def _iteration(
-    votes: Votes, b: Logits, bias: Array, *, softmax: Softmax, stop_gradient: bool
-) -> tuple[Array, Array, Array]:
-    """Runs the body of Procedure 1 once. The comments give the paper's line numbers."""
-    c = softmax(b)  # line 4: over the parents j
-    c = lax.stop_gradient(c) if stop_gradient else c
-    s = jnp.einsum("...ij,...ijd->...jd", c, votes) + bias  # line 5
-    v = squash(s)  # line 6
-    b = b + jnp.einsum("...ijd,...jd->...ij", votes, v)  # line 7
-    return b, c, v
-
-
+@compiled
 def coupling_coefficients(
     votes: Float[ArrayLike, "*batch children parents dim"],
     num_iterations: int = 3,
@@ -96,16 +86,28 @@ def coupling_coefficients(
 def route_dynamic(
     votes: Votes, bias: Array, num_iterations: int, softmax: Softmax, stop_gradient: bool = False
 ) -> tuple[Array, Couplings]:
-    """Runs Procedure 1, and returns the parents' poses with every iteration's couplings."""
+    """Runs Procedure 1, and returns the parents' poses with every iteration's couplings.
+
+    The comments give the paper's line numbers. The loop starts at line 7, since the first couplings
+    are known beforehand, and nothing would read the last agreement.
+    """
     bias = lax.broadcast_to_rank(widen(bias), votes.ndim - 1)
 
-    def iterate(t: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        b, c, v = _iteration(votes, carry[0], bias, softmax=softmax, stop_gradient=stop_gradient)
-        return b, v, carry[2].at[t].set(c)
+    def parents(c: Array) -> Array:
+        c = lax.stop_gradient(c) if stop_gradient else c
+        s = weighted_sum(c, votes) + bias  # line 5
+        return squash(s)  # line 6
 
-    b = jnp.zeros_like(votes[..., 0])
-    start = b, jnp.zeros_like(votes[..., 0, :, :]), jnp.stack([b] * num_iterations)
-    return lax.fori_loop(0, num_iterations, iterate, start)[1:]
+    def iterate(t: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        b, v, couplings = carry
+        b = b + agreement(votes, v)  # line 7
+        c = softmax(b)  # line 4: over the parents j
+        return b, parents(c), couplings.at[t].set(c)
+
+    b = jnp.zeros_like(votes[..., 0])  # line 2; zeros_like keeps shard_map's axes
+    c = equal_couplings(votes, softmax)  # line 4, while b is 0
+    start = b, parents(c), in_every_iteration(c, votes, num_iterations)
+    return lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)[1:]
 
 
 def _checked(votes: ArrayLike, num_iterations: int, bias: ArrayLike | None) -> tuple[Array, Array]:

@@ -1,8 +1,7 @@
 """EM routing, from "Matrix Capsules with EM Routing" (Hinton, Sabour and Frosst 2018)."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,21 +11,31 @@ from jaxtyping import Float
 
 from capsjax.errors import CapsjaxError
 from capsjax.ops.capsules import Capsules, widen
+from capsjax.ops.kernels.sums import keeping_only_sums, repeated, total
 from capsjax.ops.votes import (
     LEAST_MASS,
+    UNROLLED,
     Couplings,
+    Logits,
+    Poses,
     Softmax,
     Votes,
+    agreement,
     check_iterations,
     checked,
     checked_votes,
+    compiled,
     couple,
     each_example,
+    equal_couplings,
+    for_each_child,
+    in_every_iteration,
 )
 
 VARIANCE_FLOOR = 1e-4  # votes that coincide have a variance of 0, whose logarithm is infinite
 
 
+@compiled
 def em_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     activations: Float[ArrayLike, "*batch children"],
@@ -77,28 +86,23 @@ def em_routing(
     return result if return_couplings else result[0]
 
 
-class VoteSums(NamedTuple):
-    """EM and variational routing read the votes only through these two functions.
+@keeping_only_sums
+def moments(weights: Logits, votes: Votes) -> tuple[Float[Array, "*positions j"], Poses, Poses]:
+    """Gives the total weight of each parent's votes, and their weighted mean and variance."""
+    mass, w = total(weights, -2), repeated(weights, -1, votes.shape[-1])
+    share = repeated(1 / jnp.maximum(mass, LEAST_MASS), -1, votes.shape[-1])
+    mean, whole = share * total(w * votes, -3), share * repeated(mass, -1, votes.shape[-1])
+    # The squares are taken about a constant, which saves the gradient a pass over the votes. The
+    # second term is 0, but its derivatives make up for that exactly.
+    centre = lax.stop_gradient(mean)
+    squares = share * total(w * jnp.square(votes - for_each_child(centre, votes)), -3)
+    return mass, mean, squares + (mean - centre) * (whole * (mean + centre) - 2 * mean)
 
-    Attributes:
-      moments: from each child's share of each parent, gives the parents' means and variances.
-      distances: from the parents' means and scales, gives each vote's squared distance.
-    """
 
-    moments: Callable[[Array], tuple[Array, Array]]
-    distances: Callable[[Array, Array], Array]
-
-
-def plain_sums(votes: Votes) -> VoteSums:
-    def moments(share: Array) -> tuple[Array, Array]:
-        mean = jnp.sum(share[..., None] * votes, -3)
-        return mean, jnp.sum(share[..., None] * jnp.square(votes - mean[..., None, :, :]), -3)
-
-    def distances(mean: Array, scale: Array) -> Array:
-        # Scaling first keeps large votes from overflowing.
-        return jnp.sum(jnp.square((votes - mean[..., None, :, :]) * scale[..., None, :, :]), -1)
-
-    return VoteSums(moments, distances)
+@keeping_only_sums
+def distances(votes: Votes, mean: Poses, precision: Poses) -> Logits:
+    """Gives each vote's weighted squared distance from the mean: Σ_h p_jh (û_ijh − μ_jh)²."""
+    return agreement(jnp.square(votes - for_each_child(mean, votes)), precision)
 
 
 def route_em(
@@ -110,33 +114,30 @@ def route_em(
     cost_scale: float | Array,
     variance_floor: float | Array,
     softmax: Softmax = couple,
-    fast_sums: VoteSums | None = None,
 ) -> tuple[Capsules, Couplings]:
     """Returns the parents and couplings of `em_routing`, for arguments already checked."""
     beta_u, beta_a = (lax.broadcast_to_rank(widen(x), votes.ndim - 2) for x in (beta_u, beta_a))
-    moments, distances = fast_sums or plain_sums(votes)
+    children, parents, dim = votes.shape[-3:]
+    present = repeated(activations, -1, parents)
 
-    def m_step(t: Any, r: Array) -> tuple[Array, Array, Array]:
-        w = r * activations[..., None]
-        mass = jnp.sum(w, -2)
-        mean, variance = moments(w / jnp.maximum(mass, LEAST_MASS)[..., None, :])
+    def m_step(t: Any, r: Array) -> tuple[Array, ...]:
+        mass, mean, variance = moments(r * present, votes)
         variance += variance_floor
-        cost = cost_scale * mass * jnp.sum(beta_u[..., None] + 0.5 * jnp.log(variance), -1)
+        spread = 0.5 * total(jnp.log(variance), -1)  # Σ_h ln σ_h
+        cost = cost_scale * mass * (dim * beta_u + spread)
         inverse_temperature = 0.01 * (1 - 0.95 ** (t + 1))  # the authors' schedule: soft at first
-        return mean, variance, inverse_temperature * (beta_a - cost)
+        return mean, variance, spread, inverse_temperature * (beta_a - cost)
 
-    def e_step(mean: Array, variance: Array, logit: Array) -> Array:
+    def e_step(mean: Array, variance: Array, spread: Array, logit: Array) -> Array:
         # This is ln(a_j N(û_ij)), up to a constant.
-        height = jax.nn.log_sigmoid(logit) - 0.5 * jnp.sum(jnp.log(variance), -1)
-        return softmax(height[..., None, :] - 0.5 * distances(mean, lax.rsqrt(variance)))
+        height = repeated(jax.nn.log_sigmoid(logit) - spread, -2, children)
+        return softmax(height - distances(votes, mean, 0.5 / variance))
 
-    def iterate(t: Any, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        r = e_step(*m_step(t, carry[0]))
-        return r, carry[1].at[t + 1].set(r)
+    def iterate(t: Any, carry: Any) -> tuple[tuple[Array, ...], Array]:
+        r = e_step(*carry[0])
+        return m_step(t, r), carry[1].at[t].set(r)
 
-    r = softmax(jnp.zeros_like(votes[..., 0]))
-    start = r, jnp.stack([r] * num_iterations)
-    unroll = fast_sums is not None  # which lets those add up the votes' gradient in one pass
-    r, couplings = lax.fori_loop(0, num_iterations - 1, iterate, start, unroll=unroll)
-    mean, _, logit = m_step(num_iterations - 1, r)
+    r = equal_couplings(votes, softmax)
+    start = m_step(0, r), in_every_iteration(r, votes, num_iterations)
+    (mean, *_, logit), couplings = lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)
     return Capsules(mean, jax.nn.sigmoid(logit)), couplings

@@ -3,25 +3,29 @@
 from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from capsjax.ops.capsules import layer_norm
 from capsjax.ops.votes import (
+    UNROLLED,
     Couplings,
     Softmax,
     Votes,
     agreement,
     check_iterations,
     checked_votes,
+    compiled,
     couple,
     each_example,
+    equal_couplings,
+    in_every_iteration,
     weighted_sum,
 )
 
 
+@compiled
 def inverted_attention_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     num_iterations: int = 2,
@@ -56,9 +60,9 @@ def route_inverted_attention(
     votes: Votes, num_iterations: int, softmax: Softmax = couple
 ) -> tuple[Array, Couplings]:
     def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        c = softmax(agreement(votes, carry[0]) / votes.shape[-1] ** 0.5)
+        c = softmax(agreement(votes, carry[0] / votes.shape[-1] ** 0.5))
         return layer_norm(weighted_sum(c, votes)), carry[1].at[t].set(c)
 
-    c = softmax(jnp.zeros_like(votes[..., 0]))
-    start = layer_norm(weighted_sum(c, votes)), jnp.stack([c] * num_iterations)
-    return lax.fori_loop(1, num_iterations, iterate, start)
+    c = equal_couplings(votes, softmax)
+    start = layer_norm(weighted_sum(c, votes)), in_every_iteration(c, votes, num_iterations)
+    return lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)

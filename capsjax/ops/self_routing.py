@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from capsjax.ops.capsules import Capsules
+from capsjax.ops.kernels.sums import repeated, total
 from capsjax.ops.votes import (
     LEAST_MASS,
     Couplings,
@@ -16,12 +17,14 @@ from capsjax.ops.votes import (
     Votes,
     checked,
     checked_votes,
+    compiled,
     couple,
     each_example,
     weighted_sum,
 )
 
 
+@compiled
 def self_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     activations: Float[ArrayLike, "*batch children"],
@@ -62,8 +65,8 @@ def route_self(
     softmax: Softmax = couple,
 ) -> tuple[Capsules, Couplings]:
     c = softmax(gates)
-    w = c * activations[..., None]
-    mass = jnp.sum(w, -2)
-    poses = weighted_sum(w, votes) / jnp.maximum(mass, LEAST_MASS)[..., None]
-    total = jnp.maximum(jnp.sum(activations, -1, keepdims=True), LEAST_MASS)
-    return Capsules(poses, mass / total), c[None]
+    w = c * repeated(activations, -1, c.shape[-1])
+    mass = total(w, -2)
+    share = repeated(1 / jnp.maximum(mass, LEAST_MASS), -1, votes.shape[-1])
+    whole = jnp.maximum(jnp.sum(activations, -1, keepdims=True), LEAST_MASS)
+    return Capsules(share * weighted_sum(w, votes), mass / whole), c[None]

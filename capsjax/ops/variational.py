@@ -6,25 +6,30 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from capsjax.ops.capsules import Capsules
-from capsjax.ops.em import VoteSums, plain_sums
+from capsjax.ops.em import distances, moments
+from capsjax.ops.kernels.sums import repeated, total
 from capsjax.ops.votes import (
-    LEAST_MASS,
+    UNROLLED,
     Couplings,
     Softmax,
     Votes,
     check_iterations,
     checked,
     checked_votes,
+    compiled,
     couple,
     each_example,
+    in_every_iteration,
 )
 
 
+@compiled
 def variational_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     activations: Float[ArrayLike, "*batch children"],
@@ -79,40 +84,35 @@ def route_variational(
     activations: Float[Array, "*positions i"],
     num_iterations: int,
     softmax: Softmax = couple,
-    fast_sums: VoteSums | None = None,
 ) -> tuple[Float[Array, "*positions j d"], Float[Array, "*positions j"], Couplings]:
     """Returns the poses, the activations' logits and the couplings of `variational_routing`.
 
     The priors are the authors': α₀ = κ₀ = 1, a mean of 0, Ψ₀ = I and ν₀ = dim + 1.
     """
-    parents, dim = votes.shape[-2:]
-    moments, distances = fast_sums or plain_sums(votes)
+    children, parents, dim = votes.shape[-3:]
+    present = repeated(activations, -1, parents)
 
     def fit_parents(r: Array) -> Posterior:
-        w = r * activations[..., None]
-        mass = jnp.sum(w, -2)
-        mean, variance = moments(w / jnp.maximum(mass, LEAST_MASS)[..., None, :])
+        mass, mean, variance = moments(r * present, votes)
         weight = 1 + mass
-        trust = (mass / weight)[..., None]  # in the votes, as against the prior
-        scatter = 1 + mass[..., None] * variance + trust * jnp.square(mean)
-        log_share = _digamma(weight) - _digamma(jnp.sum(weight, -1, keepdims=True))
-        log_precision = _wishart_term(weight, dim) - jnp.sum(jnp.log(scatter), -1)
+        trust = repeated(mass / weight, -1, dim)  # in the votes, as against the prior
+        scatter = 1 + repeated(mass, -1, dim) * variance + trust * jnp.square(mean)
+        log_share = _digamma(weight) - _digamma(total(weight, -1))[..., None]
+        log_precision = _wishart_term(weight, dim) - total(jnp.log(scatter), -1)
         return Posterior(trust * mean, scatter, weight, log_share, log_precision)
 
     def choose_parents(fit: Posterior) -> Array:
         height = fit.log_share + 0.5 * (fit.log_precision - dim / fit.weight)
-        scale = jnp.sqrt(fit.weight + dim)[..., None] * lax.rsqrt(fit.scatter)
-        return softmax(height[..., None, :] - 0.5 * distances(fit.mean, scale))
+        precision = repeated(0.5 * (fit.weight + dim), -1, dim) / fit.scatter
+        return softmax(repeated(height, -2, children) - distances(votes, fit.mean, precision))
 
-    def iterate(t: Any, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        r = choose_parents(fit_parents(carry[0]))
-        return r, carry[1].at[t + 1].set(r)
+    def iterate(t: Any, carry: tuple[Posterior, Array]) -> tuple[Posterior, Array]:
+        r = choose_parents(carry[0])
+        return fit_parents(r), carry[1].at[t].set(r)
 
-    r = jnp.full_like(votes[..., 0], 1 / parents)  # as the authors do, even where windows overlap
-    start = r, jnp.stack([r] * num_iterations)
-    unroll = fast_sums is not None  # which lets those add up the votes' gradient in one pass
-    r, couplings = lax.fori_loop(0, num_iterations - 1, iterate, start, unroll=unroll)
-    fit = fit_parents(r)
+    r = jnp.full_like(present, 1 / parents)  # as the authors do, even where windows overlap
+    start = fit_parents(r), in_every_iteration(r, votes, num_iterations)
+    fit, couplings = lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)
     entropy = 0.5 * (dim * math.log(2 * math.pi * math.e) - fit.log_precision)
     return fit.mean, -jnp.exp(fit.log_share) * entropy, couplings
 
@@ -122,12 +122,12 @@ def _wishart_term(weight: Array, dim: int) -> Array:
 
     The digamma function ψ is slow, and ψ(x + 1) = ψ(x) + 1 / x leaves only two calls of it.
     """
-    total = jnp.full_like(weight, dim * math.log(2))
-    for least, terms in (((weight + 1) / 2, (dim + 1) // 2), ((weight + 2) / 2, dim // 2)):
-        total += terms * _digamma(least) + sum(
-            (terms - 1 - k) / (least + k) for k in range(terms - 1)
-        )
-    return total
+    ahead = (None,) * weight.ndim
+    k = np.arange(1, dim - 1, dtype=weight.dtype)[ahead]
+    # The step from x = (weight + k) / 2 is a part of every second term after it.
+    steps = (dim - k) // 2 * 2 / (repeated(weight, -1, k.size) + k)
+    firsts = (dim + 1) // 2 * _digamma((weight + 1) / 2) + dim // 2 * _digamma(weight / 2 + 1)
+    return dim * math.log(2) + firsts + total(steps, -1)
 
 
 def _digamma(x: Array) -> Array:

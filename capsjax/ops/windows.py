@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from capsjax.errors import CapsjaxError
+from capsjax.ops.kernels.sums import repeated, total
 
 Size = int | tuple[int, ...]  # one number for all axes, or one for each
 
@@ -63,13 +64,14 @@ class Windows:
         self, logits: Float[Array, "batch *grid children parents"], leaky: bool = False
     ) -> Array:
         """Normalises over every parent that a child reaches, at whichever position."""
+        parents = logits.shape[-1]
         # The first logits are all 0. Without the barrier, XLA takes seconds to fold this away.
         tops = lax.optimization_barrier(lax.stop_gradient(logits)).max(-1)
         tops = reduce(jnp.maximum, self._spread(tops, -jnp.inf))
         tops = self.gather(jnp.maximum(tops, 0) if leaky else tops)
-        weights = jnp.exp(logits - tops[..., None])
-        totals = self.gather(reduce(jnp.add, self._spread(weights.sum(-1), 0)))
-        return weights / (totals + jnp.exp(-tops) if leaky else totals)[..., None]
+        weights = jnp.exp(logits - repeated(tops, -1, parents))
+        totals = self.gather(reduce(jnp.add, self._spread(total(weights, -1), 0)))
+        return weights * repeated(1 / (totals + jnp.exp(-tops) if leaky else totals), -1, parents)
 
     def _spread(self, x: Float[Array, "batch *grid children"], fill: float) -> list[Array]:
         """Undoes `gather`: puts the values of each place in the window back on the grid."""

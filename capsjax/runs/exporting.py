@@ -11,6 +11,7 @@ import jax
 
 from capsjax.errors import CapsjaxError
 from capsjax.models.base import Network
+from capsjax.ops.kernels.fast_or_plain import PLAIN, for_platform
 from capsjax.ops.precision import products_at
 from capsjax.runs.record import stored_form
 from capsjax.runs.run import Run
@@ -42,7 +43,7 @@ def as_litert(run: Run) -> bytes:
     model = run.model
     if isinstance(model, Network):  # LiteRT has kernels of its own, and lacks bfloat16
         model = model.clone(fast=False, dtype="float32", backbone_dtype=None)
-    function = jax2tf.convert(_scorer(run, model), with_gradient=False)
+    function = jax2tf.convert(for_platform(_scorer(run, model), PLAIN), with_gradient=False)
     signature = [tf.TensorSpec((1, *run.image_shape), name="images")]
     module = tf.Module()
     module.run = tf.function(

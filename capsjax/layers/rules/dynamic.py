@@ -12,9 +12,12 @@ from capsjax.layers.links import Links, Routed, RoutingRule
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.dynamic import route_dynamic
 from capsjax.ops.kernels.fast_or_plain import choose, nominal_batch
-from capsjax.ops.kernels.routing_few_children import MOST_CHILDREN, route_by_products, route_by_sums
+from capsjax.ops.kernels.routing_few_children import (
+    MOST_ON_ACCELERATOR,
+    MOST_ON_CPU,
+    route_by_products,
+)
 from capsjax.ops.kernels.routing_in_blocks import route_blocked
-from capsjax.ops.kernels.routing_unrolled import route_unrolled
 
 
 class Squashing(RoutingRule):
@@ -31,29 +34,34 @@ class Squashing(RoutingRule):
         if self.use_bias:
             bias = self.param("bias", self.bias_init, bias.shape, self.param_dtype)
 
-        if links.inspect or links.windows:
+        def from_votes() -> tuple[Array, Array]:
             softmax = partial(links.softmax, leaky=leaky)
-            poses, couplings = route_dynamic(links.votes(), bias, softmax=softmax, **options)
-            return Routed(Capsules(poses, length(poses)), couplings)
+            return route_dynamic(links.votes(), bias, softmax=softmax, **options)
 
-        options = {"leaky": leaky, "stop_gradient": False, **options}
-        children, (rows, _, k, _) = links.shape[0], links.weights.shape
-        own_bias = bias if self.use_bias else None
-
-        def from_votes(route: Any) -> Any:
-            return lambda: route(links.votes(), own_bias, **options)
+        def plain() -> Array:
+            return from_votes()[0]
 
         def without_votes() -> Array:
             weights = jnp.tile(links.weights, (children // rows, 1, 1, 1))  # if positions share W
-            return route_blocked(links.poses.astype(weights.dtype), weights, bias, **options)
+            poses = links.poses.astype(weights.dtype)
+            return route_blocked(poses, weights, bias, leaky=leaky, **options)
 
-        plain = cpu = from_votes(route_by_sums)
-        accelerator = from_votes(route_unrolled)
-        are_products = links.convolved is None and links.coordinates is None and not links.matrix
-        if links.convolved is not None and children <= MOST_CHILDREN:
-            cpu = accelerator = from_votes(route_by_products)
-        elif are_products:  # whose votes outgrow W in a batch of more than k
-            cpu = without_votes if nominal_batch(links.poses.shape[0]) > k else accelerator
+        def by_products() -> Array:
+            own_bias = bias if self.use_bias else None
+            return route_by_products(links.votes(), own_bias, leaky=leaky, **options)
+
+        if links.inspect or links.windows:
+            poses, couplings = from_votes()
+            return Routed(Capsules(poses, length(poses)), couplings)
+
+        children, (rows, _, k, _) = links.shape[0], links.weights.shape
+        cpu = accelerator = plain
+        if links.convolved is not None:
+            cpu = by_products if children <= MOST_ON_CPU else plain
+            accelerator = by_products if children <= MOST_ON_ACCELERATOR else plain
+        elif links.coordinates is None and not links.matrix:  # the votes are u W, and no more
+            votes_outgrow_weights = nominal_batch(links.poses.shape[0]) > k
+            cpu = without_votes if votes_outgrow_weights else plain
         poses = choose(links.fast, plain=plain, cpu=cpu, accelerator=accelerator)
         return Routed(Capsules(poses, length(poses)))
 
@@ -65,7 +73,7 @@ class Uniform(Squashing):
 
     @nn.compact
     def __call__(self, links: Links) -> Routed:
-        return self._procedure(links, leaky=False, num_iterations=1)
+        return self._procedure(links, leaky=False, num_iterations=1, stop_gradient=False)
 
 
 class Dynamic(Squashing):

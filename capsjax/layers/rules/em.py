@@ -1,19 +1,14 @@
 """EM routing."""
 
 import math
-from functools import partial
 from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 from flax.typing import Dtype
-from jax import Array
 
 from capsjax.layers.links import Links, Routed, RoutingRule
-from capsjax.ops.capsules import Capsules
 from capsjax.ops.em import VARIANCE_FLOOR, route_em
-from capsjax.ops.kernels.em_sums import sums_in_lanes
-from capsjax.ops.kernels.fast_or_plain import choose
 
 
 class EM(RoutingRule):
@@ -34,19 +29,14 @@ class EM(RoutingRule):
             self.param(name, nn.initializers.constant(x), links.shape[1:2], self.param_dtype)
             for name, x in (("beta_u", start), ("beta_a", 0))
         )
-
-        def route(fast: bool) -> tuple[Capsules, Array]:
-            positions = links.poses.shape[:-2]
-            return route_em(
-                links.votes(),
-                links.activations,
-                beta_u=beta_u,
-                beta_a=beta_a,
-                num_iterations=self.num_iterations,
-                cost_scale=100 / links.children_per_parent,  # so one temperature suits every layer
-                variance_floor=self.variance_floor,
-                softmax=links.softmax,
-                fast_sums=sums_in_lanes(links.votes_in_lanes(), positions) if fast else None,
-            )
-
-        return Routed(*choose(links.fast, plain=partial(route, False), cpu=partial(route, True)))
+        parents, couplings = route_em(
+            links.votes(),
+            links.activations,
+            beta_u=beta_u,
+            beta_a=beta_a,
+            num_iterations=self.num_iterations,
+            cost_scale=100 / links.children_per_parent,  # so one temperature suits every layer
+            variance_floor=self.variance_floor,
+            softmax=links.softmax,
+        )
+        return Routed(parents, couplings)

@@ -12,8 +12,6 @@ from jax import Array
 from capsjax.layers.links import Links, Routed, RoutingRule
 from capsjax.layers.standardiser import Standardiser, device_axis
 from capsjax.ops.capsules import Capsules
-from capsjax.ops.kernels.em_sums import sums_in_lanes
-from capsjax.ops.kernels.fast_or_plain import choose
 from capsjax.ops.variational import route_variational
 
 
@@ -44,14 +42,9 @@ class Variational(RoutingRule):
 
     @nn.compact
     def __call__(self, links: Links) -> Routed:
-        def route(fast: bool) -> tuple[Array, Array, Array]:
-            sums = sums_in_lanes(links.votes_in_lanes(), links.poses.shape[:-2]) if fast else None
-            return route_variational(
-                links.votes(), links.activations, self.num_iterations, links.softmax, sums
-            )
-
-        paths = {"plain": partial(route, False), "cpu": partial(route, True)}
-        poses, logits, couplings = choose(links.fast, **paths)
+        poses, logits, couplings = route_variational(
+            links.votes(), links.activations, self.num_iterations, links.softmax
+        )
         by_averages = not self.is_mutable_collection("batch_stats")
         # A logit varies little beside its mean, which the one-pass variance would round away.
         standardiser = partial(

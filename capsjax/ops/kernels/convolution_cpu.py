@@ -16,9 +16,10 @@ KERNEL_ROWS = 32  # transforming the kernel for one point costs as much as so ma
 KEPT_KERNEL_ROWS = 8  # and reading one that was kept, as much as so many
 COPY_COST = 80  # in multiplications, of the passes over memory that each transformed number takes
 MOST_SHRINKAGE = 4  # past this, the input's gradient by passes mostly multiplies zeros
-# Numbers in scratch for each transformed one, since gradients stand beside some or all of them.
-HELD_AT_ONCE, HELD_IN_ROUNDS = 1.35, 2
-ROUND_COST = 0.1  # that each round adds, by making arrays again and summing gradients
+HELD = 1.35  # numbers in scratch for each transformed one, since some gradients stand beside them
+# In transformed numbers. Below 8 MiB, memory is no reason to take one row of points at a time. Above
+# 64 MiB, that is quicker. In between, it adds this share to the cost.
+SMALLEST_IN_ROWS, LARGEST_WHOLE, ROWS_COST = 2**21, 2**24, 0.2
 
 
 def convolve_on_cpu(
@@ -44,7 +45,7 @@ def convolve_on_cpu(
     # Scratch of this many numbers would take twice the plain path's memory in all.
     taken, given = batch * math.prod(sides) * inputs, batch * math.prod(outputs) * features
     arrays = taken + given + kernel.size
-    room = math.inf if keep else 2 * arrays - given + 2 * max(taken + given, kernel.size)
+    room = 2 * arrays - given + 2 * max(taken + given, kernel.size)
     room += 2 * taken * (below is not None)  # which the plain path holds before its ReLU, too
     kernel_rows = KEPT_KERNEL_ROWS if keep else KERNEL_ROWS
     if x.dtype.itemsize >= 4:  # the transform's rounding would swamp anything coarser
@@ -53,12 +54,11 @@ def convolve_on_cpu(
             products, rows = copies * down * across, tiling.tiles[1] * batch
             moving = (COPY_COST + sum(outputs)) * (inputs + features)
             cost: float = products * ((rows + kernel_rows) * inputs * features + rows * moving)
-            size, rounds = products * (inputs * features + rows * (inputs + features)), 1
-            if HELD_AT_ONCE * size > room:
-                rounds = math.ceil(HELD_IN_ROUNDS * size / (room - arrays))
-                cost *= 1 + ROUND_COST * rounds
-            if cost < least and rounds <= copies * down:
-                least, plan = cost, (tiling.tiles, rounds)
+            size = products * (inputs * features + rows * (inputs + features))
+            by_rows = not keep and size > min(max(room / HELD, SMALLEST_IN_ROWS), LARGEST_WHOLE)
+            cost *= 1 + ROWS_COST * (by_rows and size < LARGEST_WHOLE)
+            if cost < least:
+                least, plan = cost, (tiling.tiles, by_rows)
 
     # The transform can compute `below` from patches, which must not dwarf its result.
     if plan and below is not None and below[0][..., 0].size <= 2 * inputs:

@@ -81,7 +81,8 @@ def by_taps(x: Array, kernel: Kernel, stride: Size, pads: Pads) -> Array:
     """Takes one product for each tap. With few outputs, this lets the cores share the work."""
     x = shifts(padded(x, pads), kernel.shape, stride)
     kernel = kernel.reshape(-1, *kernel.shape[2:])
-    y = x.reshape(len(kernel), -1, x.shape[-1]) @ kernel
+    # XLA would join the sum to the products, which then take half as long again.
+    y = lax.optimization_barrier(x.reshape(len(kernel), -1, x.shape[-1]) @ kernel)
     return y.sum(0).reshape(*x.shape[2:5], -1)
 
 
@@ -107,7 +108,11 @@ def _kernel_gradient(x: Array, g: Array, stride: Size, pads: Pads) -> Array:
     """Convolves the input by its output's gradient, with the batch in the place of the channels."""
 
     def of_block(x: Array, g: Array) -> Array:
-        return widen(convolve(x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3), 1, pads, stride))
+        x, g = x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3)
+        if x.shape[1] < g.shape[0] or x.shape[2] < g.shape[1]:
+            # XLA would swap the two, and then run a naive loop that takes fifty times as long.
+            return widen(convolve(lax.optimization_barrier(padded(x, pads)), g, 1, "VALID", stride))
+        return widen(convolve(x, g, 1, pads, stride))
 
     batch, filling = x.shape[0], BLOCK_POSITIONS // (g.shape[1] * g.shape[2])
     most = max(LEAST_IMAGES, min(MOST_IMAGES, x.shape[3]), filling)

@@ -7,7 +7,8 @@ whole map, so the method suits small maps alone.
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,43 +55,40 @@ def convolve(
     stride: Size,
     pads: Pads,
     tiles: tuple[int, ...],
-    rounds: int = 1,
+    by_rows: bool = False,
     below: Below | None = None,
     keep: Keep | None = None,
 ) -> Array:
     """Takes and gives (batch, rows, columns, channels).
 
-    The result is a sum over the points. To save memory, it may take them in several `rounds`, whose
-    transformed arrays the backward pass then makes again.
+    `by_rows` takes one row of points at a time. The largest arrays then stay in the cache, and the
+    backward pass makes them again.
     """
     batch, x = x.shape[0], x.transpose(1, 2, 0, 3)
     x = padded(x, pads, 0) if below is None else _lifted(x, below, pads)
     outputs = count_outputs(x.shape, kernel.shape, stride)
     down, across = map(transform, outputs, kernel.shape, both_axes(stride), tiles)
 
-    def part(for_kernel: Any, for_image: Any, for_result: Any) -> Array:
-        """Each argument has a row for each of some points along the map's rows."""
+    def transformed_kernel(rows: Array) -> Array:
+        return _across(across.kernel, rows).reshape(-1, *kernel.shape[2:])
 
-        def transformed_kernel() -> Array:
-            return _on_both_axes(for_kernel, across.kernel, kernel).reshape(-1, *kernel.shape[2:])
+    def products(w: Array, rows: Array) -> Array:
+        maps = _across(across.image, rows).reshape(len(w), -1, w.shape[1])
+        return _across(across.out, _product(maps, w).reshape(len(rows), across.out.shape[1], -1))
 
-        name = f"for {outputs} in {tiles} tiles"
-        w = keep(name, transformed_kernel) if keep else transformed_kernel()
-        maps = _on_both_axes(for_image, across.image, x).reshape(len(w), -1, w.shape[1])
-        return _on_both_axes(for_result.T, across.out, _product(maps, w))
+    @partial(jax.checkpoint, prevent_cse=False)
+    def one_row(row: tuple[Array, Array]) -> Array:
+        return products(transformed_kernel(row[0][None]), row[1][None])[0]
 
     # The tiles along a row share one product. Each row of tiles gets a copy of the kernel, since
     # to join those too, the far larger maps would have to be copied.
-    matrices = down.kernel.repeat(tiles[0], 0), down.image, down.out.T
-    if rounds == 1:
-        y = part(*matrices)
+    kernel_rows = partial(_down, down.kernel.repeat(tiles[0], 0), kernel)
+    if by_rows:
+        y = lax.map(one_row, (kernel_rows(), _down(down.image, x)))
     else:
-        spare = (0, -len(down.image) % rounds), (0, 0)
-        parts = [np.pad(m, spare).reshape(rounds, -1, m.shape[1]) for m in matrices]
-        one = jax.eval_shape(part, *(m[0] for m in parts))
-        add = jax.checkpoint(lambda y, some: (y + part(*some), None), prevent_cse=False)
-        y = lax.scan(add, jnp.zeros_like(x, one.dtype, one.shape), parts)[0]
-    return y.reshape(*outputs, batch, -1).transpose(2, 0, 1, 3)
+        name, make = f"for {outputs} in {tiles} tiles", lambda: transformed_kernel(kernel_rows())
+        y = products(keep(name, make) if keep else make(), _down(down.image, x))
+    return _down(down.out, y).reshape(*outputs, batch, -1).transpose(2, 0, 1, 3)
 
 
 def _lifted(x: Array, below: Below, pads: Pads) -> Array:
@@ -108,12 +106,17 @@ def _lifted(x: Array, below: Below, pads: Pads) -> Array:
     return jax.nn.relu(y).reshape(*x.shape[1:], bias.size)
 
 
-def _on_both_axes(down: Any, across: np.ndarray, x: Array) -> Array:
-    x = _product(jnp.asarray(down, x.dtype), x.reshape(down.shape[1], -1))
-    if across.size == 1:  # as for a signal, where this matrix is the number 1
+def _down(matrix: np.ndarray, x: Array) -> Array:
+    """Transforms the first axis, and joins all the axes after the second."""
+    y = _product(jnp.asarray(matrix, x.dtype), x.reshape(len(x), -1))
+    return y.reshape(len(y), x.shape[1], -1)
+
+
+def _across(matrix: np.ndarray, x: Array) -> Array:
+    """Transforms the second of three axes."""
+    if matrix.size == 1:  # as for a signal, where this matrix is the number 1
         return x
-    across = np.broadcast_to(across, (len(down), *across.shape))
-    return _product(jnp.asarray(across, x.dtype), x.reshape(len(down), across.shape[2], -1))
+    return _product(jnp.asarray(np.broadcast_to(matrix, (len(x), *matrix.shape)), x.dtype), x)
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -5,11 +5,11 @@ from functools import wraps
 from typing import Any
 
 import jax
-import numpy as np
-from jax import Array, lax
+from jax import lax
 
 # Inside `with known_platform("cpu")`, or any other name, only that platform's path is traced.
 known_platform = jax.make_user_context()
+PLAIN = "plain"  # as such a name, it keeps the sums of `sums.py` as ordinary ones
 
 
 def platform() -> str:
@@ -30,7 +30,7 @@ def choose(
     program. So an export gets its target's path. The accelerator's is `plain` by default.
     """
     accelerator = accelerator or plain
-    if fast is not None and not fast:
+    if (fast is not None and not fast) or cpu is accelerator is plain:
         return plain(*args)
     if known_platform.value:
         return (cpu if known_platform.value == "cpu" else accelerator)(*args)
@@ -47,14 +47,6 @@ def for_platform(function: Callable[..., Any], name: str | None = None) -> Calla
             return function(*args, **options)
 
     return call
-
-
-def fused_sum(terms: Array, axis: int) -> Array:
-    """Sums along a short axis, spelt so that XLA compiles one loop for the sum and its terms.
-
-    On a CPU it hands `jnp.sum` to a library, which may first write the terms out.
-    """
-    return lax.reduce(terms, np.zeros((), terms.dtype), lambda a, b: a - (-b), (axis,))
 
 
 def nominal_batch(size: Any) -> int:

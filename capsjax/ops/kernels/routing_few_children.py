@@ -13,24 +13,17 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from capsjax.ops.dynamic import routing
-from capsjax.ops.votes import Votes, check_iterations
+from capsjax.ops.kernels.sums import repeated, stored, total
+from capsjax.ops.votes import FEW_PARENTS, Votes, check_iterations
 
-MOST_CHILDREN = 4  # past this, the pairs of votes outnumber the passes that they save
-FEW_PARENTS = 4  # up to here, a sum over them is quicker term by term than as a reduction
-
-
-def route_by_sums(
-    votes: Votes, bias: Array | None, *, num_iterations: int, leaky: bool, stop_gradient: bool
-) -> Array:
-    """Gives the parents' poses by Procedure 1 as it is written."""
-    return routing(votes, num_iterations, bias=bias, leaky=leaky, stop_gradient=stop_gradient)
+# Past so many children, the pairs of votes cost more to run and compile than the passes they save.
+MOST_ON_CPU, MOST_ON_ACCELERATOR = 2, 4
 
 
 def route_by_products(
     votes: Votes, bias: Array | None, *, num_iterations: int, leaky: bool, stop_gradient: bool
 ) -> Array:
-    """Equals `route_by_sums`. Inside, each child has arrays of its own, (parents, positions), so
+    """Equals `routing`. Inside, each child has arrays of its own, (parents, positions), so
     that the iterations are elementwise, and XLA fuses them into a few kernels."""
     check_iterations(num_iterations)
     *positions, children, parents, dim = votes.shape
@@ -41,13 +34,13 @@ def route_by_products(
         terms.append(jnp.broadcast_to(bias.astype(votes.dtype), terms[0].shape))
     places = range(len(terms))
     pairs = combinations_with_replacement(places, 2)
-    dots = lax.optimization_barrier({(i, k): (terms[i] * terms[k]).sum(-1).T for i, k in pairs})
+    dots = lax.optimization_barrier({(i, k): total(terms[i] * terms[k], -1).T for i, k in pairs})
 
     def advance(logits: list[Array], couplings: list[Any]) -> tuple[list[Array], list[Array]]:
         """Gives the next logits, and each term's share in the parents' poses."""
         c = [*couplings, 1.0]  # of the bias, if there is one
-        along = [_total(c[k] * dots[min(i, k), max(i, k)] for k in places) for i in places]  # û · s
-        squared = _total(c[i] * along[i] for i in places)  # |s|²
+        along = [_added(c[k] * dots[min(i, k), max(i, k)] for k in places) for i in places]  # û · s
+        squared = _added(c[i] * along[i] for i in places)  # |s|²
         zero = squared <= 0
         shrink = jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)) / (1 + squared))
         logits = [b + x * shrink for b, x in zip(logits, along, strict=False)]
@@ -60,11 +53,13 @@ def route_by_products(
     start = advance([jnp.zeros_like(dots[0, 0])] * children, [1 / (parents + leaky)] * children)
     shares = lax.fori_loop(1, num_iterations, iterate, start, unroll=True)[1]
     shares = lax.optimization_barrier([share.T for share in shares])
-    poses = _total(share[..., None] * term for share, term in zip(shares, terms, strict=True))
+    poses = stored(
+        _added(repeated(x, -1, dim) * term for x, term in zip(shares, terms, strict=True))
+    )
     return jnp.reshape(poses, (*positions, parents, dim))
 
 
-def _total(terms: Iterable[Array]) -> Array:
+def _added(terms: Iterable[Array]) -> Array:
     return reduce(jnp.add, terms)
 
 

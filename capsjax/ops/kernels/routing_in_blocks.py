@@ -22,8 +22,9 @@ from jaxtyping import Float
 
 from capsjax.ops.capsules import squash, widen
 from capsjax.ops.dynamic import routing
-from capsjax.ops.kernels.fast_or_plain import fused_sum, nominal_batch
+from capsjax.ops.kernels.fast_or_plain import nominal_batch
 from capsjax.ops.kernels.own_gradient import with_own_gradient
+from capsjax.ops.kernels.sums import fused_sum
 from capsjax.ops.kernels.vote_products import Poses, Weights, cast_votes
 from capsjax.ops.votes import check_iterations, couple
 

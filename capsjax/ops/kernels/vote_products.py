@@ -4,10 +4,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from capsjax.ops.kernels.own_gradient import with_own_gradient
+from capsjax.ops.kernels.fast_or_plain import nominal_batch
+from capsjax.ops.kernels.sums import repeated, stored, total
 
 Poses = Float[Array, "batch children k"]
 Weights = Float[Array, "children parents k d"]
+
+FEW_EXAMPLES = 8  # up to here, plain loops over W cost less than to reorder it for matrix products
 
 
 def cast_votes(poses: Poses, weights: Weights) -> Float[Array, "batch children parents d"]:
@@ -25,20 +28,12 @@ def cast_votes_on_accelerator(
 
 
 def cast_votes_on_cpu(poses: Poses, weights: Weights) -> Float[Array, "batch children parents d"]:
-    """Equals `cast_votes`, with products that never transpose the votes' gradient g: uᵀg, gWᵀ.
-
-    To transpose g, XLA on a CPU recomputes all of it, one number at a time.
-    """
-    return with_own_gradient(cast_votes, _forward, _backward, poses, weights)
-
-
-def _forward(poses: Poses, weights: Weights) -> tuple[Array, tuple[Poses, Weights]]:
-    votes = lax.dot_general(poses, weights, (((2,), (2,)), ((1,), (0,))))  # ibjd
-    return votes.swapaxes(0, 1), (poses, weights)
-
-
-def _backward(operands: tuple[Poses, Weights], g: Array) -> tuple[Poses, Weights]:
-    poses, weights = operands
-    for_weights = lax.dot_general(poses, g, (((0,), (0,)), ((1,), (1,))))  # ikjd
-    for_poses = lax.dot_general(g, weights, (((2, 3), (1, 3)), ((1,), (0,))))  # ibk
-    return for_poses.swapaxes(0, 1), for_weights.swapaxes(1, 2)
+    """Equals `cast_votes`. In memory the children come first, as the products leave them."""
+    batch, (children, parents, k, d) = poses.shape[0], weights.shape
+    poses = poses.swapaxes(0, 1)
+    if nominal_batch(batch) <= FEW_EXAMPLES:
+        u = repeated(repeated(poses, -1, d), -3, parents)
+        votes = total(u * repeated(weights, -4, batch), -2)
+    else:
+        votes = poses @ weights.swapaxes(1, 2).reshape(children, k, -1)
+    return stored(votes.reshape(children, batch, parents, d)).swapaxes(0, 1)
