@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-oldest accelerator
+.PHONY: demo test test-slow test-oldest accelerator lock
 
 demo: $(VENV)/installed
 	$(BIN)/python train.py --config=configs/quickstart.py
@@ -13,7 +13,7 @@ test: $(VENV)/installed-dev $(VENV)/resnet18/model.safetensors
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-# The long tests from end to end, which would take .ci/run past a quarter of an hour.
+# The long tests from end to end, which would take `make test` past a quarter of an hour.
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
@@ -33,18 +33,25 @@ $(VENV)/resnet18/model.safetensors: | $(VENV)/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
+# Pins every package that make installs. `make lock UPGRADE=--upgrade` moves to the newest ones.
+LOCK = $(BIN)/uv pip compile pyproject.toml --quiet --no-annotate --python-version 3.11 --custom-compile-command "make lock" $(UPGRADE)
+lock: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(LOCK) --universal --extra dev -o constraints.txt
+	sed -nE 's/^    "([A-Za-z_0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(VENV)/minimum-versions.txt
+	printf 'beartype\npytest\n' | $(LOCK) - -c $(VENV)/minimum-versions.txt -o .ci/constraints-oldest.txt
+
 # Python compiles the modules that are used, when they are. pip would compile them all.
-$(VENV)/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile -e .
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
+$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
 	touch $(VENV)/installed $@
 
-$(VENV)/installed-oldest: pyproject.toml | $(BIN)/pip
-	sed -nE 's/^    "([A-Za-z_0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(VENV)/minimum-versions.txt
-	$(BIN)/pip install --quiet --no-compile -c $(VENV)/minimum-versions.txt -e . beartype pytest
+$(VENV)/installed-oldest: pyproject.toml .ci/constraints-oldest.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile -c .ci/constraints-oldest.txt -e . beartype pytest
 	touch $@
 
 unexport PYTHONDONTWRITEBYTECODE

@@ -66,6 +66,7 @@ def _layer(name: str, pick: Pick) -> tuple[Any, float]:
     batch, k, dim = pick(1, 4, 8, 32, 128), pick(4, 8, 16), pick(8, 16, 32)
     types, parents, stride = pick(2, 4, 8), pick(2, 4, 8, 16), pick(1, 2)
     layer: Any
+    shape: tuple[int, ...]
     if name == "PrimaryCapsules":
         side, size, channels = pick(12, 20, 32), pick(1, 3, 5, 9), pick(16, 64, 256)
         layer = layers.PrimaryCapsules(2 * parents, 8, size, stride)

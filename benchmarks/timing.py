@@ -27,7 +27,8 @@ def alternate(
 ) -> dict[str, np.ndarray]:
     """Seconds a call, for each contender and round. Unless `warm`, an untimed call compiles.
 
-    Quick calls are repeated for at `least` so many seconds.
+    Quick calls are repeated for at `least` so many seconds, and their median counts, since
+    a few of them wait for the system to hand over fresh memory.
     """
     for call in () if warm else contenders.values():
         fetch(call())
@@ -36,11 +37,12 @@ def alternate(
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(0.05)  # the last contender's threads spin for a while
-            start, calls = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - start) < least:
+            times: list[float] = []
+            while sum(times) < least:
+                start = time.perf_counter()
                 fetch([call() for _ in range(queued)][-1])
-                calls += queued
-            seconds[name].append(elapsed / calls)
+                times.append(time.perf_counter() - start)
+            seconds[name].append(float(np.median(times)) / queued)
     return {name: np.array(values) for name, values in seconds.items()}
 
 

@@ -72,10 +72,11 @@ def local_capsules(layer: Any, form: type[Sums], params: Params, x: Tensor) -> T
     """PyTorch pads both sides alike, as SAME does for the sizes that `public.py` draws."""
     batch, types = len(x), x.shape[3]
     maps = x.movedim(3, 1).flatten(0, 1).permute(0, 3, 1, 2)
+    margin = layer.kernel_size // 2
     if isinstance(layer, UpCapsules):
-        y = F.conv_transpose2d(maps, params["kernel"], None, 2, layer.kernel_size // 2 - 1)
+        y = F.conv_transpose2d(maps, params["kernel"], None, 2, margin - 1)
     else:
-        y = F.conv2d(maps, params["kernel"], None, layer.stride, layer.kernel_size // 2)
+        y = F.conv2d(maps, params["kernel"], None, layer.stride, margin)
     votes = y.unflatten(0, (batch, types)).permute(0, 3, 4, 1, 2)
     u = form(votes.reshape(-1, types, layer.num_types, layer.dim))
     return routing(u).unflatten(0, (batch, *y.shape[2:]))

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import pytest
 from PIL import Image
 from support import ROOT, digits, shared, summary
@@ -92,8 +91,6 @@ def test_the_plot_of_accuracy_against_time_ends_at_the_runs_result(checkout, tmp
     ],
 )
 def test_python_examples_run(code, request, tmp_path, monkeypatch):
-    if "nnx" in code and not jax.__version__.startswith("0.10."):
-        pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax can lag behind a new JAX
     needs_run = "runs/" in code or "stablehlo" in code
     monkeypatch.chdir(request.getfixturevalue("checkout") if needs_run else tmp_path)
     code = re.sub(r'"num_steps": \d+', '"num_steps": 1', code)

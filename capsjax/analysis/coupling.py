@@ -124,7 +124,7 @@ def _layout(classes: np.ndarray, chosen: np.ndarray) -> tuple[dict[int, np.ndarr
 
 def _draw_entropies(axes: Axes, values: np.ndarray) -> None:
     bits, most = entropy(values), np.log2(max(values.shape[1], 2))
-    axes.hist(bits.clip(0, most), 50, range=(0, most), color="grey")
+    axes.stairs(*np.histogram(bits.clip(0, most), 50, (0, most)), fill=True, color="grey")
     axes.margins(y=0.45)
     axes.set_ylabel("children")
     axes.set_xlabel(f"entropy in bits: mean {bits.mean():.3f} of {most:.3f}")

@@ -46,7 +46,7 @@ def inverted_attention_routing(
     Returns:
       The parents' poses, (..., parents, dim), each with mean 0 and variance 1.
 
-    >>> print(inverted_attention_routing(jnp.array([[[1.0, 5.0]]])).round(2))
+    >>> print(inverted_attention_routing([[[1.0, 5.0]]]).round(2))
     [[-1.  1.]]
     """
     check_iterations(num_iterations)

@@ -73,7 +73,7 @@ class Regression(Task):
                 f"Every training example has the same {listing(constant)}, so there is nothing to "
                 "learn. Check the labels, or leave that target out."
             )
-        mean, deviation = (f(labels, 0, np.float64).tolist() for f in (np.mean, np.std))
+        mean, deviation = (np.ravel(f(labels, 0, np.float64)).tolist() for f in (np.mean, np.std))
         return replace(self, mean=tuple(mean), deviation=tuple(deviation))
 
     def choose_loss(self, anatomy: Anatomy, config: ConfigDict) -> str:

@@ -1,8 +1,9 @@
-"""Under Flax's NNX, which does not import with every version of JAX."""
+"""Under Flax's NNX."""
 
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import capsjax
 from capsjax.layers import DenseCapsules, PrimaryCapsules, to_nnx
@@ -17,8 +18,6 @@ def test_a_layer_that_normalises_must_be_told_whether_it_trains():
 
 
 def test_train_and_eval_reach_the_statistics_of_wrapped_layers():
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-
     class Net(nnx.Module):
         def __init__(self, rngs):
             self.parts = to_nnx(PRIMARY, rngs)

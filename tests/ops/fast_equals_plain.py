@@ -15,18 +15,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from rules import RULES, by_function, by_loop, one_example, rule_inputs
 from support import normal, relative_error
 
 import capsjax
-from capsjax.layers import ConvCapsules, DenseCapsules
-from capsjax.ops.kernels import convolution_cpu, em_sums
+from capsjax.layers import ConvCapsules, DenseCapsules, LocalCapsules
+from capsjax.ops.kernels import convolution_cpu
 from capsjax.ops.kernels import convolution_direct as direct
 from capsjax.ops.kernels import convolution_transformed as transformed
 from capsjax.ops.kernels import routing_in_blocks as blocked
 from capsjax.ops.kernels.convolution import convolve, convolve_transposed
-from capsjax.ops.kernels.fast_or_plain import for_platform
-from capsjax.ops.kernels.routing_few_children import route_by_products, route_by_sums
-from capsjax.ops.kernels.routing_unrolled import route_unrolled
+from capsjax.ops.kernels.fast_or_plain import PLAIN, for_platform
+from capsjax.ops.kernels.routing_few_children import route_by_products
 from capsjax.ops.kernels.vote_products import (
     cast_votes,
     cast_votes_on_accelerator,
@@ -52,7 +52,7 @@ def spy_on(monkeypatch):
 def with_gradients(function, *arguments, platform="cpu"):
     def both(*arguments):
         value, pull_back = jax.vjp(function, *arguments)
-        return value, pull_back(jnp.asarray(normal(9, *value.shape)))
+        return value, pull_back(jnp.asarray(normal(9, *value.shape), value.dtype))
 
     return jax.jit(for_platform(both, platform))(*arguments)
 
@@ -76,24 +76,32 @@ def test_blocked_routing(children, kept_floats, options, monkeypatch):
     assert relative_error(fast, plain) < 2e-5
 
 
-@pytest.mark.parametrize(
-    ("route", "children", "parents", "has_options", "num_iterations"),
-    [
-        (route_by_products, 4, 3, False, 3),
-        (route_by_products, 1, 5, True, 3),  # more than a few parents
-        (route_unrolled, 7, 3, False, 3),
-        (route_unrolled, 7, 3, True, 9),  # too many iterations to unroll
-    ],
-)
-def test_routing_from_votes(route, children, parents, has_options, num_iterations):
+@pytest.mark.parametrize(("children", "parents", "has_options"), [(4, 3, False), (1, 5, True)])
+def test_routing_of_few_children(children, parents, has_options):
     votes = normal(0, 2, 3, children, parents, 4)
     votes[0, 0] = 0  # as in a blank corner, where a length has no derivative
     arguments = (votes, normal(1, parents, 4) if has_options else None)
-    options = {"num_iterations": num_iterations, "leaky": has_options, "stop_gradient": has_options}
-    fast, plain = (
-        with_gradients(partial(f, **options), *arguments) for f in (route, route_by_sums)
-    )
+    options = {"num_iterations": 3, "leaky": has_options, "stop_gradient": has_options}
+    fast = with_gradients(partial(route_by_products, **options), *arguments)
+    plain = with_gradients(lambda u, bias: capsjax.routing(u, bias=bias, **options), *arguments)
     assert relative_error(fast, plain) < 2e-5
+
+
+@pytest.mark.parametrize("shape", [(2, 277, 3, 12), (3, 40, 10, 32)])
+@pytest.mark.parametrize("name", RULES)
+def test_each_function_in_float32_is_within_1e_5_of_float64(name, shape):
+    """The values are held to the loops, and the gradients to those of plain sums in float64."""
+    x = rule_inputs(shape[:1], *shape[1:])
+    x["votes"] /= 4
+
+    def poses(x):
+        return jax.tree.leaves(by_function(name, x))[0]
+
+    value, (gradients,) = with_gradients(poses, x)
+    with jax.enable_x64():
+        exact = with_gradients(poses, jax.tree.map(np.float64, x), platform=PLAIN)[1][0]
+    assert relative_error(value[0], by_loop(name, one_example(x, 0))[0]) < 1e-5
+    assert relative_error(gradients, exact) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -134,6 +142,7 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
         ("transformed", (8, 40, 3, 16), (7, 1, 16, 16), (2, 1), "SAME", None),
         ("by_passes", (3, 21, 1, 4), (4, 1, 4, 3), (2, 1), "SAME", None),  # a signal
         ("by_passes", (3, 9, 10, 1), (3, 4, 1, 3), 2, "SAME", None),  # one channel
+        ("by_passes", (2, 9, 9, 4), (2, 2, 4, 3), 1, ((1, 1), (1, 1)), None),  # a larger result
         ("by_taps", (3, 10, 8, 2), (1, 1, 2, 3), 3, "VALID", None),
         ("by_taps", (2, 9, 11, 32), (5, 5, 32, 24), (2, 3), "VALID", None),
         ("transformed", (8, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),
@@ -150,7 +159,7 @@ def test_convolution(method, images, kernel, stride, padding, stride_below, spy_
     assert error < (1e-4 if method == "transformed" else 1e-5)
 
 
-def test_a_transform_that_would_take_too_much_memory_goes_in_rounds():
+def test_a_transform_that_would_take_too_much_memory_goes_row_by_row():
     """This is the second layer of cnn.py."""
     arguments, results, sizes = (normal(0, 128, 14, 14, 32), normal(1, 5, 5, 32, 64)), [], []
 
@@ -206,9 +215,12 @@ def test_a_kernel_nearly_as_large_as_its_map_avoids_the_passes(dtype, method, sp
     assert spy.called
 
 
-@pytest.mark.parametrize("quick", [cast_votes_on_cpu, cast_votes_on_accelerator])
-def test_votes(quick):
-    arguments = normal(0, 5, 7, 4), normal(1, 7, 3, 4, 6)
+@pytest.mark.parametrize(
+    ("quick", "batch"),
+    [(cast_votes_on_cpu, 5), (cast_votes_on_cpu, 9), (cast_votes_on_accelerator, 5)],
+)
+def test_votes(quick, batch):
+    arguments = normal(0, batch, 7, 4), normal(1, 7, 3, 4, 6)
     fast, plain = (with_gradients(cast, *arguments) for cast in (quick, cast_votes))
     assert relative_error(fast, plain) < 1e-5
 
@@ -219,11 +231,12 @@ def test_votes(quick):
         ConvCapsules(3, 4, stride=2, padding="SAME", routing="em", matrix=True),
         DenseCapsules(3, 5, add_coordinates=True, routing="em", num_iterations=2),
         DenseCapsules(3, 5, routing="variational", num_iterations=2),
+        ConvCapsules(5, 4, kernel_size=2),
+        LocalCapsules(3, 4, kernel_size=3),
     ],
-    ids=["windows", "coordinates", "variational"],
+    ids=["windows", "coordinates", "variational", "dynamic windows", "local"],
 )
-def test_em_routing(layer, spy_on):
-    spy = spy_on(em_sums, "_to_lanes")
+def test_routed_layers(layer):
     poses, activations = normal(0, 3, 4, 5, 2, 4), abs(normal(1, 3, 4, 5, 2)).clip(0, 1)
     activations[0] *= 1e-9  # so that one image's parents are nearly empty
     shapes = jax.eval_shape(layer.clone(fast=False).init, jax.random.key(0), poses)
@@ -237,7 +250,6 @@ def test_em_routing(layer, spy_on):
     fast, plain = (
         with_gradients(partial(run, x), variables, poses, activations) for x in (True, False)
     )
-    assert spy.called
     for ours, expected in zip(*map(jax.tree.leaves, (fast, plain)), strict=True):
         assert relative_error(ours, expected) < 1e-4
 

@@ -14,7 +14,7 @@ from support import ROOT, finish, normal, start
 from capsjax.ops.kernels import routing_in_blocks as blocked
 from capsjax.ops.kernels.convolution import convolve
 from capsjax.ops.kernels.convolution_transformed import tilings
-from capsjax.ops.kernels.fast_or_plain import for_platform
+from capsjax.ops.kernels.fast_or_plain import choose, for_platform, known_platform
 from capsjax.ops.kernels.toom_cook import MAX_TAPS, transform
 
 
@@ -25,6 +25,16 @@ def test_fast_equals_plain_under_the_compiler_settings_that_users_get(monkeypatc
     tests = "tests/ops/fast_equals_plain.py"
     result = finish(start("-m", "pytest", *options, tests, cwd=ROOT, PYTEST_ADDOPTS=""))
     assert result.status == 0, result.out + result.err
+
+
+@pytest.mark.parametrize(("platform", "expected"), [("cpu", 2), ("cuda", 3), ("tpu", 3)])
+def test_an_export_takes_the_path_of_its_target(platform, expected):
+    paths = {"plain": lambda x: x, "cpu": lambda x: 2 * x, "accelerator": lambda x: 3 * x}
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    function = jax.jit(partial(choose, None, **paths))
+    with known_platform(None):
+        exported = jax.export.export(function, platforms=[platform], disabled_checks=anywhere)(1.0)
+    assert exported.call(1.0) == expected
 
 
 def test_blocked_derivatives_of_both_orders_and_modes_match_finite_differences():

@@ -31,7 +31,9 @@ def test_shapes_are_checked_where_jax_would_broadcast_them():
 
 def test_shapes_are_checked_in_calls_between_ops_and_in_methods():
     with pytest.raises(TypeCheckError, match="weighted_sum"):
-        inverted_attention.route_inverted_attention(jnp.ones((5, 3, 4)), 1, lambda b: b[:1])
+        self_routing.route_self(
+            jnp.ones((5, 3, 4)), jnp.ones(5), jnp.ones((5, 3)), lambda b: b[:, :1]
+        )
     with pytest.raises(TypeCheckError, match="gather"):
         Windows(grid=(3, 3), size=2, stride=1).gather(jnp.ones((1, 3, 3, 2), int))
 

@@ -14,15 +14,26 @@ import capsjax
 from capsjax import load_config
 
 sys.path.append(str(Path(__file__).parent.parent))
+from rules import RULES, by_function, rule_inputs
 from support import TINY, Penalised, load_data, normal, relative_error, steps_for
 
 errors = {}
 mesh = jax.sharding.Mesh(np.array(jax.devices()), "devices")
 shard = partial(jax.shard_map, mesh=mesh, out_specs=P("devices"))
-votes = normal(0, 4, 7, 3, 5)
-errors["routing, pmap"] = relative_error(jax.pmap(capsjax.routing)(votes), capsjax.routing(votes))
-sharded = jax.jit(shard(capsjax.routing, in_specs=P("devices")))(votes)
-errors["routing, shard_map"] = relative_error(sharded, capsjax.routing(votes))
+x = rule_inputs((4,), children=20, dim=16)
+batched = {key: x.pop(key) for key in ("votes", "a", "gates")}
+for name in RULES:
+
+    def poses(batched, name=name):
+        return jax.tree.leaves(by_function(name, x | batched))[0]
+
+    def with_gradient(function):
+        return jax.jit(jax.value_and_grad(lambda x: function(x)[..., 0].sum()))(batched)
+
+    alone = with_gradient(poses)
+    errors[f"{name}, pmap"] = relative_error(jax.pmap(poses)(batched), poses(batched))
+    sharded = with_gradient(shard(poses, in_specs=P("devices")))
+    errors[f"{name}, shard_map"] = relative_error(sharded, alone)
 
 model = capsjax.CapsNet(3, conv_channels=16, primary_types=2, decoder=False)
 images = np.abs(normal(0, 40, 28, 28, 1)) / 4

@@ -28,7 +28,7 @@ def test_routing_the_model_and_gradients_agree_across_devices(tiny_data):
     errors = json.loads(
         succeeded(finish(start(PROGRAMS / "on_four_devices.py", tiny_data, devices=4)))
     )
-    assert len(errors) == 5
+    assert len(errors) == 15
     assert all(error < 1e-4 for error in errors.values()), errors
 
 

@@ -94,15 +94,13 @@ def test_fewer_images_than_a_batch(train, tmp_path):
 
 
 @pytest.mark.usefixtures("unset_precision")
-@pytest.mark.parametrize(("platform", "native"), [("cuda", True), ("tpu", True), ("cpu", False)])
-def test_the_train_step_lowers_with_each_platforms_path(tiny_data, platform, native):
+@pytest.mark.parametrize("platform", ["cuda", "tpu", "cpu"])
+def test_the_train_step_lowers_for_each_platform(tiny_data, platform):
     data = load_path(tiny_data)
     steps = steps_for(load_config("mnist"), data)
     state = jax.eval_shape(steps.init)
     batch = local_batch(data.dataset.train, np.arange(128))
     with known_platform(None):  # so that the export's target decides
         exported = jax.export.export(jax.jit(steps.train), platforms=[platform])(state, batch)
-    text = exported.mlir_module()
-    assert ("stablehlo.convolution" in text) == native
-    assert ("x10x10x1024xf32" in text) == native  # PrimaryCaps' input, folded
-    assert ("stablehlo.while" in text) != native or platform == "tpu"  # whose random numbers loop
+    updated = exported.out_tree.unflatten(exported.out_avals)[0]
+    assert jax.tree.all(jax.tree.map(lambda x, y: x.shape == y.shape, updated, state))

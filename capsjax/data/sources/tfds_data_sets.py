@@ -49,16 +49,15 @@ class _Decoded(Sequence):
         return picture.swapaxes(0, 1) if self.transposed else picture
 
     def _view(self, content: Any) -> np.ndarray:
-        image = Image.open(io.BytesIO(np.asarray(content, object).item()))
+        image: Image.Image = Image.open(io.BytesIO(np.asarray(content, object).item()))
         if self.channels == 4:
             return np.asarray(image.convert("RGBA"))
         pixels = from_pillow(image)
         if pixels.dtype != np.uint8:
             return pixels.astype(np.uint16)
         mode = "L" if (self.channels or pixels.shape[2]) == 1 else "RGB"
-        return np.atleast_3d(
-            Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert(mode)
-        )
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert(mode)
+        return np.atleast_3d(np.asarray(image))
 
 
 def read_tfds(name: str, stereo: bool = False, upright: bool = True) -> Source:

@@ -17,8 +17,8 @@ KEPT_KERNEL_ROWS = 8  # and reading one that was kept, as much as so many
 COPY_COST = 80  # in multiplications, of the passes over memory that each transformed number takes
 MOST_SHRINKAGE = 4  # past this, the input's gradient by passes mostly multiplies zeros
 HELD = 1.35  # numbers in scratch for each transformed one, since some gradients stand beside them
-# In transformed numbers. Below 8 MiB, memory is no reason to take one row of points at a time. Above
-# 64 MiB, that is quicker. In between, it adds this share to the cost.
+# These count transformed numbers. Below 8 MiB, memory is no reason to take one row of points at a
+# time, and above 64 MiB that is quicker. In between, it adds this share to the cost.
 SMALLEST_IN_ROWS, LARGEST_WHOLE, ROWS_COST = 2**21, 2**24, 0.2
 
 

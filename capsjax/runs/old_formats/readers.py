@@ -191,8 +191,9 @@ def _as_format_1(name: str | None, data: Any, expected: Expected) -> Source | No
 def _narrow_to_bytes(part: Part) -> None:
     """Takes a split of wide integers that would fit in bytes for bytes."""
     x = part.pictures
-    is_wide = isinstance(x, np.ndarray) and x.dtype.kind in "ui" and x.dtype.itemsize != 2
-    if is_wide and len(x) and np.min(x) >= 0 and np.max(x) <= 255:
+    if not (isinstance(x, np.ndarray) and x.dtype.kind in "ui" and x.dtype.itemsize != 2):
+        return
+    if len(x) and x.min() >= 0 and x.max() <= 255:
         part.pictures = np.asarray(x, np.uint8)
 
 
