@@ -24,7 +24,7 @@ from benchmarks.torch_side import maybe_compiled
 from capsjax import layers
 from capsjax.cli.process import keep_freed_memory
 
-FORMS = {"products": Products, "sums": Sums, "compiled sums": Sums}
+FORMS = {"products": Products, "sums": Sums, "compiled products": Products, "compiled sums": Sums}
 # Each function, and its arguments after the votes.
 FUNCTIONS = {
     "routing": (),

@@ -133,7 +133,7 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
 @pytest.mark.parametrize(
     ("method", "images", "kernel", "stride", "padding", "stride_below"),
     [
-        ("by_passes", (3, 12, 11, 4), (1, 2, 4, 16), 3, "VALID", None),  # some inputs go unread
+        ("by_passes", (3, 12, 11, 4), (1, 2, 4, 3), 3, "VALID", None),  # some inputs go unread
         ("by_passes", (4, 12, 15, 3), (3, 4, 16, 8), 2, "SAME", 1),
         ("by_passes", (6, 9, 8, 2), (5, 2, 2, 3), 1, "SAME", None),
         ("by_passes", (17, 33, 35, 4), (3, 3, 4, 3), 2, "SAME", None),  # blocks, one part empty
@@ -143,6 +143,8 @@ def test_blocked_routing_gives_a_gradient_for_each_example_under_vmap(monkeypatc
         ("by_passes", (3, 21, 1, 4), (4, 1, 4, 3), (2, 1), "SAME", None),  # a signal
         ("by_passes", (3, 9, 10, 1), (3, 4, 1, 3), 2, "SAME", None),  # one channel
         ("by_passes", (2, 9, 9, 4), (2, 2, 4, 3), 1, ((1, 1), (1, 1)), None),  # a larger result
+        ("by_patches", (3, 9, 10, 2), (3, 4, 2, 12), (2, 1), "SAME", None),
+        ("by_patches", (3, 21, 1, 1), (4, 1, 1, 3), (2, 1), "VALID", None),
         ("by_taps", (3, 10, 8, 2), (1, 1, 2, 3), 3, "VALID", None),
         ("by_taps", (2, 9, 11, 32), (5, 5, 32, 24), (2, 3), "VALID", None),
         ("transformed", (8, 22, 21, 16), (7, 7, 16, 16), 3, "VALID", None),

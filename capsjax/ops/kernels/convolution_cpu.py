@@ -16,6 +16,7 @@ KERNEL_ROWS = 32  # transforming the kernel for one point costs as much as so ma
 KEPT_KERNEL_ROWS = 8  # and reading one that was kept, as much as so many
 COPY_COST = 80  # in multiplications, of the passes over memory that each transformed number takes
 MOST_SHRINKAGE = 4  # past this, the input's gradient by passes mostly multiplies zeros
+LARGEST_PATCH = 72  # numbers. Larger patches cost more to copy than their gradients save.
 HELD = 1.35  # numbers in scratch for each transformed one, since some gradients stand beside them
 # These count transformed numbers. Below 8 MiB, memory is no reason to take one row of points at a
 # time, and above 64 MiB that is quicker. In between, it adds this share to the cost.
@@ -68,4 +69,6 @@ def convolve_on_cpu(
         return transformed.convolve(x, kernel, stride, pads, *plan, None, keep)
     if few_outputs or shrinkage > MOST_SHRINKAGE or kernel.shape[:2] == (1, 1):
         return direct.by_taps(x, kernel, stride, pads)
+    if kernel[..., 0].size <= min(2 * features, LARGEST_PATCH):  # at most twice the result's size
+        return direct.by_patches(x, kernel, stride, pads)
     return direct.by_passes(x, kernel, stride, pads)

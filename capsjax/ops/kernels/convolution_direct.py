@@ -86,6 +86,17 @@ def by_taps(x: Array, kernel: Kernel, stride: Size, pads: Pads) -> Array:
     return y.sum(0).reshape(*x.shape[2:5], -1)
 
 
+def by_patches(x: Array, kernel: Kernel, stride: Size, pads: Pads) -> Array:
+    """Takes one product with all the patches. Its gradients never reorder the larger result.
+
+    The patches are made from one plane for each channel, so that whole rows are copied.
+    """
+    planes = lax.optimization_barrier(padded(x, pads).transpose(3, 0, 1, 2))
+    patches, weights = shifts(planes, kernel.shape, stride, 2), kernel.reshape(-1, kernel.shape[3])
+    y = jnp.einsum("tn,tc->nc", patches.reshape(len(weights), -1), weights)
+    return y.reshape(*patches.shape[3:], -1)
+
+
 def by_passes(x: Array, kernel: Kernel, stride: Size, pads: Pads) -> Array:
     """Makes each gradient a convolution of its own, in the one layout that a CPU runs quickly.
 

@@ -25,6 +25,7 @@ from capsjax.ops.kernels.fast_or_plain import known_platform
 LONGEST_SUM = 16  # terms. The compiler unrolls so many, and only then uses vector instructions.
 LANES = 8  # numbers in the vector register that XLA compiles for
 SHORT_ROW = 4  # neighbours, which the compiler can still add up with vector instructions
+SMALL = 4096  # numbers, which take less time to compute again than a scatter takes to compile
 
 
 def total(terms: Array, axis: int) -> Array:
@@ -71,6 +72,17 @@ def _plain_repeated(x: Array, axis: int, size: int) -> Array:
     return jnp.broadcast_to(x, (*x.shape[:axis], size, *x.shape[axis:][1:]))
 
 
+def _written(x: Array) -> Array:
+    """Keeps XLA from fusing what makes `x` with what reads it.
+
+    Before JAX 0.11.2, which Python 3.11 cannot install, a barrier is dropped too early for that.
+    A scatter is never fused, so there we add 0 to one number, twice, lest it become a slice.
+    """
+    if jax.__version_info__ >= (0, 11, 2) or (isinstance(x.size, int) and x.size < SMALL):
+        return lax.optimization_barrier(x)
+    return x.at[(np.zeros(2, int),) * x.ndim].add(0, mode="promise_in_bounds")
+
+
 def _total_on_cpu(terms: Array, axis: int, size: int) -> Array:
     """Adds up a few terms at a time, and then those sums in the same way."""
 
@@ -87,7 +99,7 @@ def _total_on_cpu(terms: Array, axis: int, size: int) -> Array:
     if axis == -1 and size > LANES and size % SHORT_ROW == 0:
         return in_two_steps(in_groups(terms, SHORT_ROW), -1)
     if size <= LONGEST_SUM:
-        return lax.optimization_barrier(fused_sum(terms, axis))
+        return _written(fused_sum(terms, axis))
     few = next((n for n in range(LONGEST_SUM, SHORT_ROW, -1) if size % n == 0), LONGEST_SUM)
     most, rest = jnp.split(terms, [size - size % few], axis)
     sums = in_two_steps(in_groups(most, few), axis)
@@ -95,12 +107,12 @@ def _total_on_cpu(terms: Array, axis: int, size: int) -> Array:
 
 
 def _repeated_on_cpu(x: Array, axis: int, size: int) -> Array:
-    return _plain_repeated(lax.optimization_barrier(x), axis, size)
+    return _plain_repeated(_written(x), axis, size)
 
 
 def _stored_on_cpu(x: Array) -> Array:
     rows = x.reshape(*x.shape[:-2], math.prod(x.shape[-2:]))
-    return lax.optimization_barrier(rows).reshape(x.shape)
+    return _written(rows).reshape(x.shape)
 
 
 def _linear(name: str, plain: Callable[..., Array], on_cpu: Callable[..., Array]) -> Primitive:
