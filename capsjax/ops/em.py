@@ -89,6 +89,8 @@ def em_routing(
 @keeping_only_sums
 def moments(weights: Logits, votes: Votes) -> tuple[Float[Array, "*positions j"], Poses, Poses]:
     """Gives the total weight of each parent's votes, and their weighted mean and variance."""
+    # Without the two barriers, XLA takes many minutes to fuse the iterations for a GPU.
+    weights = lax.optimization_barrier(weights)
     mass, w = total(weights, -2), repeated(weights, -1, votes.shape[-1])
     share = repeated(1 / jnp.maximum(mass, LEAST_MASS), -1, votes.shape[-1])
     mean, whole = share * total(w * votes, -3), share * repeated(mass, -1, votes.shape[-1])
@@ -96,7 +98,8 @@ def moments(weights: Logits, votes: Votes) -> tuple[Float[Array, "*positions j"]
     # second term is 0, but its derivatives make up for that exactly.
     centre = lax.stop_gradient(mean)
     squares = share * total(w * jnp.square(votes - for_each_child(centre, votes)), -3)
-    return mass, mean, squares + (mean - centre) * (whole * (mean + centre) - 2 * mean)
+    variance = squares + (mean - centre) * (whole * (mean + centre) - 2 * mean)
+    return lax.optimization_barrier((mass, mean, variance))
 
 
 @keeping_only_sums

@@ -59,10 +59,14 @@ def inverted_attention_routing(
 def route_inverted_attention(
     votes: Votes, num_iterations: int, softmax: Softmax = couple
 ) -> tuple[Array, Couplings]:
+    def parents(c: Array) -> Array:
+        apart = lax.optimization_barrier  # or XLA takes minutes to fuse the iterations for a GPU
+        return apart(layer_norm(apart(weighted_sum(c, votes))))
+
     def iterate(t: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         c = softmax(agreement(votes, carry[0] / votes.shape[-1] ** 0.5))
-        return layer_norm(weighted_sum(c, votes)), carry[1].at[t].set(c)
+        return parents(c), carry[1].at[t].set(c)
 
     c = equal_couplings(votes, softmax)
-    start = layer_norm(weighted_sum(c, votes)), in_every_iteration(c, votes, num_iterations)
+    start = parents(c), in_every_iteration(c, votes, num_iterations)
     return lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)

@@ -99,7 +99,8 @@ def route_variational(
         scatter = 1 + repeated(mass, -1, dim) * variance + trust * jnp.square(mean)
         log_share = _digamma(weight) - _digamma(total(weight, -1))[..., None]
         log_precision = _wishart_term(weight, dim) - total(jnp.log(scatter), -1)
-        return Posterior(trust * mean, scatter, weight, log_share, log_precision)
+        fit = Posterior(trust * mean, scatter, weight, log_share, log_precision)
+        return lax.optimization_barrier(fit)  # as in `moments`
 
     def choose_parents(fit: Posterior) -> Array:
         height = fit.log_share + 0.5 * (fit.log_precision - dim / fit.weight)

@@ -70,7 +70,8 @@ def weighted_sum(weights: Float[Array, "*#positions #i j"], votes: Votes) -> Pos
     """Adds up each parent's votes, weighted by their couplings: Σ_i c_ij û_ij."""
     if weights.shape[-2] == 1:  # the same for all children
         return weights[..., 0, :, None] * total(votes, -3)
-    weights = jnp.broadcast_to(weights, votes.shape[:-1])
+    # Without the barrier, a GPU makes the couplings again for each of their uses.
+    weights = jnp.broadcast_to(lax.optimization_barrier(weights), votes.shape[:-1])
     return total(repeated(weights, -1, votes.shape[-1]) * votes, -3)
 
 
