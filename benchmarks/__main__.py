@@ -22,7 +22,7 @@ SECTIONS = {
     for section in (
         *(both.step, both.dtypes, both.shapes, both.inference, both.pmap),
         *(alone.plain, alone.scaling, alone.memory, alone.loop, alone.trainer),
-        *(runs.loaded, runs.accumulation, runs.signals, runs.compiling),
+        *(runs.loaded, runs.accumulation, runs.signals, runs.segmentation, runs.commands),
     )
 }
 

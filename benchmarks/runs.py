@@ -10,11 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+from PIL import Image
 
 import capsjax
-from benchmarks.recipes import DIGITS, RECIPES, Data, noise
-from benchmarks.timing import alternate, header, milliseconds, peak_memory, row
+from benchmarks.recipes import DIGITS, RECIPES, Data, noise, steps_of
+from benchmarks.timing import alternate, header, milliseconds, peak_memory, ratio, row
+from capsjax.training.devices import local_batch, parallel, run_once
 
 
 def _trained(config: str, data: Data, overrides: dict[str, Any]) -> Any:
@@ -22,15 +25,20 @@ def _trained(config: str, data: Data, overrides: dict[str, Any]) -> Any:
         return capsjax.train(config, data=noise(data), overrides=overrides)
 
 
+def _launched(*arguments: object) -> tuple[float, float]:
+    """Gives the seconds and the peak gigabytes of a command that finds no compiled programs."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-m", "capsjax", *map(str, arguments)]
+        start, environment = time.perf_counter(), {**os.environ, "XDG_CACHE_HOME": cache}
+        gigabytes = peak_memory(command, environment)
+        return time.perf_counter() - start, gigabytes
+
+
 def _command(config: str, data: tuple[np.ndarray, np.ndarray], steps: int) -> tuple[float, float]:
-    """Gives the seconds and the peak gigabytes of a launch that finds no compiled programs."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "data.npz"), x_train=data[0], y_train=data[1])
         flags = f"--config.data.path={folder}/data.npz", f"--config.num_steps={steps}"
-        command = [sys.executable, "-m", "capsjax", "train", f"--config={config}", *flags]
-        start, environment = time.perf_counter(), {**os.environ, "XDG_CACHE_HOME": folder}
-        gigabytes = peak_memory([*command, f"--workdir={folder}/run"], environment)
-        return time.perf_counter() - start, gigabytes
+        return _launched("train", f"--config={config}", *flags, f"--workdir={folder}/run")
 
 
 def loaded(rounds: int) -> None:
@@ -59,8 +67,32 @@ def signals(rounds: int) -> None:
         row(f"{length:,}", f"{_command('signals', (inputs[:60], labels[:60] % 2), 2)[1]:.2f}")
 
 
-def compiling(rounds: int) -> None:
-    """20 steps of `segmentation.py`, with no compiled programs cached"""
+def segmentation(rounds: int) -> None:
+    """a training step of `segmentation.py`, beside that of its U-Net"""
+    calls = {}
+    for recipe in ("segmentation", "segmentation:unet"):
+        steps, data = steps_of(recipe)
+        batch = jax.device_put(local_batch(data.train, np.arange(steps.config.batch_size)))
+        calls[recipe] = partial(parallel(steps.train), run_once(steps.init), batch)
+    capsules, unet = alternate(calls, rounds, least=1).values()
+    header("a step of SegCaps, ms", "of the U-Net, ms", "times the time")
+    row(milliseconds(capsules), milliseconds(unet), ratio(capsules, unet, 2))
+
+
+def commands(rounds: int) -> None:
+    """whole commands, with no compiled programs cached"""
+    header("command", "s")
     images, masks = noise(RECIPES["segmentation"])
-    seconds = _command("segmentation", (images[:60], masks[:60]), 20)[0]
-    print(f"\nThe whole command for 20 steps of segmentation.py takes {seconds:.0f} s.")
+    for config in ("segmentation", "segmentation:unet"):
+        row(f"20 steps of {config}", f"{_command(config, (images[:60], masks[:60]), 20)[0]:.1f}")
+    with tempfile.TemporaryDirectory() as folder:
+        run, picture = Path(folder, "run"), Path(folder, "digit.png")
+        Image.fromarray(noise(DIGITS)[0][0, :, :, 0]).save(picture)
+        for name, *arguments in (
+            ("train", "--config=quickstart", f"--workdir={run}"),
+            ("evaluate", run),
+            ("predict", run, picture),
+            ("export", run, Path(folder, "digits.stablehlo")),
+            ("report", run),
+        ):
+            row(f"{name}, for the quick start", f"{_launched(name, *arguments)[0]:.1f}")

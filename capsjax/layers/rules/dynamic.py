@@ -11,13 +11,13 @@ from jax import Array
 from capsjax.layers.links import Links, Routed, RoutingRule
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.dynamic import route_dynamic
-from capsjax.ops.kernels.fast_or_plain import choose, nominal_batch
+from capsjax.ops.kernels.fast_or_plain import choose
 from capsjax.ops.kernels.routing_few_children import (
     MOST_ON_ACCELERATOR,
     MOST_ON_CPU,
     route_by_products,
 )
-from capsjax.ops.kernels.routing_in_blocks import route_blocked
+from capsjax.ops.kernels.routing_in_blocks import repays_blocks, route_blocked
 
 
 class Squashing(RoutingRule):
@@ -54,14 +54,13 @@ class Squashing(RoutingRule):
             poses, couplings = from_votes()
             return Routed(Capsules(poses, length(poses)), couplings)
 
-        children, (rows, _, k, _) = links.shape[0], links.weights.shape
+        children, rows = links.shape[0], len(links.weights)
         cpu = accelerator = plain
         if links.convolved is not None:
             cpu = by_products if children <= MOST_ON_CPU else plain
             accelerator = by_products if children <= MOST_ON_ACCELERATOR else plain
         elif links.coordinates is None and not links.matrix:  # the votes are u W, and no more
-            votes_outgrow_weights = nominal_batch(links.poses.shape[0]) > k
-            cpu = without_votes if votes_outgrow_weights else plain
+            cpu = without_votes if repays_blocks(links.poses.shape, *links.shape[1:]) else plain
         poses = choose(links.fast, plain=plain, cpu=cpu, accelerator=accelerator)
         return Routed(Capsules(poses, length(poses)))
 

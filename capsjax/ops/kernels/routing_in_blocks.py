@@ -35,6 +35,16 @@ Bias = Float[Array, "parents d"]
 Blocks = tuple[Float[Array, "blocks i k b"], Float[Array, "blocks j n d"]]  # of u and of W
 
 
+def repays_blocks(poses: tuple[int, ...], parents: int, d: int) -> bool:
+    """Says whether poses of this shape are better routed without forming their votes.
+
+    The votes of a few examples are no larger than W. A block's arrays have k numbers where a vote
+    has d, so unless d is larger, blocks save only memory.
+    """
+    batch, children, k = nominal_batch(poses[0]), *poses[1:]
+    return batch > k and (d > k or batch * children * parents * d > KEPT_FLOATS)
+
+
 def route_plain(
     poses: Poses,
     weights: Weights,

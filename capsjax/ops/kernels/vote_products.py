@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from capsjax.ops.capsules import widen
 from capsjax.ops.kernels.fast_or_plain import nominal_batch
 from capsjax.ops.kernels.sums import repeated, stored, total
 
@@ -32,8 +33,9 @@ def cast_votes_on_cpu(poses: Poses, weights: Weights) -> Float[Array, "batch chi
     batch, (children, parents, k, d) = poses.shape[0], weights.shape
     poses = poses.swapaxes(0, 1)
     if nominal_batch(batch) <= FEW_EXAMPLES:
-        u = repeated(repeated(poses, -1, d), -3, parents)
-        votes = total(u * repeated(weights, -4, batch), -2)
+        # In bfloat16, each addition would round.
+        u = repeated(repeated(widen(poses), -1, d), -3, parents)
+        votes = total(u * repeated(widen(weights), -4, batch), -2).astype(weights.dtype)
     else:
         votes = poses @ weights.swapaxes(1, 2).reshape(children, k, -1)
     return stored(votes.reshape(children, batch, parents, d)).swapaxes(0, 1)
