@@ -41,6 +41,7 @@ def main() -> None:
     if set(arguments.sections) - SECTIONS.keys() or arguments.rounds < 1:
         parser.error(f"choose sections from {', '.join(SECTIONS)}, and at least 1 round")
 
+    keep_freed_memory()  # for both libraries. It reaches only threads that start after it.
     if not arguments.accelerator:
         jax.config.update("jax_platforms", "cpu")
     place = f"{timing.processor()}, {torch.get_num_threads()} threads"
@@ -51,7 +52,6 @@ def main() -> None:
         place = torch.cuda.get_device_name()
     elif jax.default_backend() != "cpu":
         place = f"capsjax on {jax.devices()[0].device_kind}, but PyTorch on {place}"
-    keep_freed_memory()  # for both libraries
     print(f"{place}, jax {jax.__version__}, torch {torch.__version__}", flush=True)
     for name in arguments.sections or SECTIONS:
         if name == "pmap" and jax.device_count() == 1:  # a process cannot change its devices
