@@ -58,7 +58,10 @@ def drop_closed_outputs() -> None:
 
 def keep_freed_memory() -> None:
     """XLA allocates its scratch anew in each step. glibc would hand that back to the system
-    every time, and the page faults of getting it again take about a tenth of a step."""
+    every time, and the page faults of getting it again take about a tenth of a step.
+
+    It must come before JAX starts its threads, each of which would otherwise get its own heap.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
