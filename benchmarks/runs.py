@@ -16,7 +16,7 @@ from PIL import Image
 
 import capsjax
 from benchmarks.recipes import DIGITS, RECIPES, Data, noise, steps_of
-from benchmarks.timing import alternate, header, milliseconds, peak_memory, ratio, row
+from benchmarks.timing import Contenders, alternate, header, milliseconds, peak_memory, ratio, row
 from capsjax.training.devices import local_batch, parallel, run_once
 
 
@@ -69,7 +69,7 @@ def signals(rounds: int) -> None:
 
 def segmentation(rounds: int) -> None:
     """a training step of `segmentation.py`, beside that of its U-Net"""
-    calls = {}
+    calls: Contenders = {}
     for recipe in ("segmentation", "segmentation:unet"):
         steps, data = steps_of(recipe)
         batch = jax.device_put(local_batch(data.train, np.arange(steps.config.batch_size)))
