@@ -78,7 +78,7 @@ def _written(x: Array) -> Array:
     Before JAX 0.11.2, which Python 3.11 cannot install, a barrier is dropped too early for that.
     A scatter is never fused, so there we add 0 to one number, twice, lest it become a slice.
     """
-    if jax.__version_info__ >= (0, 11, 2) or (isinstance(x.size, int) and x.size < SMALL):
+    if jax.__version_info__ >= (0, 11, 2) or not isinstance(x.size, int) or x.size < SMALL:
         return lax.optimization_barrier(x)
     return x.at[(np.zeros(2, int),) * x.ndim].add(0, mode="promise_in_bounds")
 
