@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +29,7 @@ TESTS = {
     "fast equals plain": ["--confcutdir=tests/ops", "tests/ops/fast_equals_plain.py"],
     "the trainer's tests": [f"tests/training/test_{x}.py" for x in ("trainer", "running_ahead")],
 }
+WORKERS = {"cpu": 2, "gpu": 4}  # processes for one stage's tests. A TPU takes only one.
 CPU_STEPS = 60  # of each quick start on a CPU, where all of them whole would add minutes
 LEAST_ACCURACY = 0.7  # the slowest rule to learn is near 0.8 after those steps
 ENVIRONMENT = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # PyTorch needs room too
@@ -46,7 +49,7 @@ def python(*arguments: str, **environment: str) -> str:
 
 def tests(arguments: list[str], platform: str) -> str:
     """The tests' tolerances are for whole float32 products, and they see one GPU alone."""
-    workers = {"cpu": 2, "gpu": 4}.get(platform, 0)
+    workers = WORKERS.get(platform, 0)
     output = python(
         *("-m", "pytest", "-q", "--tb=short", f"--numprocesses={workers}", *arguments),
         CAPSJAX_TEST_ON_DEVICE="1" if platform != "cpu" else "",
@@ -67,7 +70,7 @@ def quick_start(flags: list[str], folder: Path, interrupt: bool) -> str:
     text += f", resumed at step {resumed}" if interrupt else ""
     if accuracy < LEAST_ACCURACY or interrupt != (0 < resumed < measured["steps"]):
         raise Failed(text)
-    return f"{text}; {1000 * measured['step_seconds']:.1f} ms a step"
+    return text
 
 
 def stop_at_first_step(command: list[str]) -> None:
@@ -88,6 +91,15 @@ def main() -> None:
             f"error: Python lacks {', '.join(missing)}. Run: pip install -e '.[dev,benchmark]'"
         )
     began, failures = time.monotonic(), {}
+
+    def attempt(name: str, stage: Callable[[], str]) -> None:
+        start = time.monotonic()
+        try:
+            result = stage()
+        except Failed as failure:
+            result, failures[name] = "FAILED", failure
+        print(f"| {name} | {result} | {time.monotonic() - start:.0f} |", flush=True)
+
     try:
         first, description = python("-c", DEVICE).splitlines()
     except Failed as failure:
@@ -100,13 +112,10 @@ def main() -> None:
         for rule in rules:
             flags, run = [f"--config.model.routing={rule}", *length], Path(folder, rule)
             stages[f"quick start, {rule}"] = partial(quick_start, flags, run, rule == "dynamic")
-        for name, stage in stages.items():
-            start = time.monotonic()
-            try:
-                result = stage()
-            except Failed as failure:
-                result, failures[name] = "FAILED", failure
-            print(f"| {name} | {result} | {time.monotonic() - start:.0f} |", flush=True)
+        # The stages spend their time in compiling, and a GPU takes several processes.
+        at_once = max(1, (os.cpu_count() or 1) // WORKERS["gpu"]) if platform == "gpu" else 1
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(attempt, stages, stages.values()))
     try:
         print("\n" + python("-m", "benchmarks", "--accelerator", "--rounds=3", "dtypes"))
     except Failed as failure:

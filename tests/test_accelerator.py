@@ -22,7 +22,7 @@ def commands(monkeypatch):
             accuracy = 0.1 if folder.endswith("uniform") else 0.9
             measured = {"validation_accuracy": accuracy, "resumed_from_step": 0}
             Path(folder).mkdir()
-            text = json.dumps(measured | {"steps": 9, "step_seconds": 0.002})
+            text = json.dumps(measured | {"steps": 9})
             Path(folder, "summary.json").write_text(text)
         return "3 passed in 1.0s"
 
@@ -36,7 +36,7 @@ def test_a_failed_stage_fails_the_command_and_the_later_ones_still_run(commands,
         accelerator.main()
     out = capsys.readouterr().out
     assert "| quick start, uniform | FAILED |" in out
-    assert "| quick start, em | 90.0% on validation after 9 steps; 2.0 ms a step |" in out
+    assert "| quick start, em | 90.0% on validation after 9 steps |" in out
     assert commands[-1][0][-1] == "dtypes"
     on_device = [x["CAPSJAX_TEST_ON_DEVICE"] for words, x in commands if "pytest" in words]
     assert on_device == ["1"] * len(accelerator.TESTS)
