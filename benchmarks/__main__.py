@@ -7,7 +7,7 @@ import sys
 
 import jax
 
-from benchmarks import alone, runs, timing
+from benchmarks import alone, runs
 from capsjax.cli.process import keep_freed_memory
 
 try:
@@ -16,6 +16,7 @@ except ImportError:
     sys.exit("error: The benchmark needs PyTorch. Run: pip install -e '.[benchmark]'")
 
 from benchmarks import comparisons as both
+from benchmarks.torch_side import choose_devices
 
 SECTIONS = {
     section.__name__: section
@@ -42,17 +43,7 @@ def main() -> None:
         parser.error(f"choose sections from {', '.join(SECTIONS)}, and at least 1 round")
 
     keep_freed_memory()  # for both libraries. It reaches only threads that start after it.
-    if not arguments.accelerator:
-        jax.config.update("jax_platforms", "cpu")
-    place = f"{timing.processor()}, {torch.get_num_threads()} threads"
-    if jax.default_backend() == "gpu" and torch.cuda.is_available():
-        torch.set_default_device("cuda")
-        torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default there
-        torch.backends.cudnn.benchmark = True
-        place = torch.cuda.get_device_name()
-    elif jax.default_backend() != "cpu":
-        place = f"capsjax on {jax.devices()[0].device_kind}, but PyTorch on {place}"
-    print(f"{place}, jax {jax.__version__}, torch {torch.__version__}", flush=True)
+    choose_devices(arguments.accelerator)
     for name in arguments.sections or SECTIONS:
         if name == "pmap" and jax.device_count() == 1:  # a process cannot change its devices
             command = [sys.executable, "-m", "benchmarks", name, f"--rounds={arguments.rounds}"]

@@ -19,12 +19,10 @@ def compare(
     name: str, ours: Callable[[], Any], theirs: Contenders, rounds: int, tolerance: float = 2e-3
 ) -> float:
     """Checks that all give the same loss or scores, prints a row, and returns our seconds."""
-    expected, device = fetch(ours()), torch.get_default_device()
-    torch.set_default_device(None)  # which has placed the tensors, and would now slow each call
+    expected = fetch(ours())
     for form, call in theirs.items():
         np.testing.assert_allclose(fetch(call()), expected, tolerance, 1e-6, err_msg=name + form)
-    seconds = alternate({"capsjax": ours, **theirs}, rounds, warm=device.type == "cpu")
-    torch.set_default_device(device)
+    seconds = alternate({"capsjax": ours, **theirs}, rounds, warm=True)
     best = min(theirs, key=lambda form: float(np.median(seconds[form])))
     mine, other = seconds["capsjax"], seconds[best]
     row(name, milliseconds(mine), milliseconds(other), best, ratio(other, mine))
@@ -58,7 +56,7 @@ def dtypes(rounds: int) -> None:
         # Most CPUs only emulate bfloat16, and would take minutes over a whole batch.
         batch = 2 if on_cpu and dtype == "bfloat16" else 128
         network = Network(capsjax.CapsNet(dtype=jax.numpy.dtype(dtype)), batch=batch)
-        forms = ("channels-last",) if on_cpu else ("channels-last", "compile", "CUDA graphs")
+        forms = ("channels-last",) if on_cpu else torch_side.FORMS
         training(f"the paper's network, {dtype}, batch {batch}", network, rounds, forms)
 
 

@@ -18,9 +18,9 @@ from scipy.stats import gmean
 
 import capsjax
 from benchmarks import torch_layers, torch_routing
-from benchmarks.timing import Contenders, alternate, header, milliseconds, processor, row
+from benchmarks.timing import Contenders, alternate, fetch, header, milliseconds, row
 from benchmarks.torch_routing import Products, Sums
-from benchmarks.torch_side import maybe_compiled
+from benchmarks.torch_side import as_graphs, choose_devices, maybe_compiled, on_gpu
 from capsjax import layers
 from capsjax.cli.process import keep_freed_memory
 
@@ -155,7 +155,8 @@ def their_calls(case: Case, backward: bool) -> Contenders:
         forward = partial(maybe_compiled(partial(case.theirs, FORMS[form]), form), *case.tensors)
         if not backward:
             return torch.no_grad()(forward)
-        cotangents = [x.detach() for x in jax.tree.leaves(forward())]
+        with torch.no_grad():
+            cotangents = jax.tree.leaves(case.theirs(FORMS[form], *case.tensors))
 
         def both_passes() -> Any:
             results = jax.tree.leaves(forward())
@@ -165,16 +166,16 @@ def their_calls(case: Case, backward: bool) -> Contenders:
         return both_passes
 
     torch.compiler.reset()  # it gives up on a function after eight shapes
-    return {form: contender(form) for form in FORMS}
+    return as_graphs({form: contender(form) for form in FORMS})
 
 
 def measure(case: Case, backward: bool, rounds: int) -> tuple[np.ndarray, np.ndarray]:
     """Checks that all give the same result, and gives our seconds and those of the best other."""
     ours, theirs = our_call(case, backward), their_calls(case, backward)
-    expected = np.asarray(jax.tree.leaves(ours())[0])
+    expected, bound = fetch(ours()), 2e-2 if on_gpu() else 1e-3  # TF32 has three digits
     for form, call in theirs.items():
-        error = np.linalg.norm(jax.tree.leaves(call())[0].numpy() - expected)
-        assert error < 1e-3 * np.linalg.norm(expected), f"{form} differs on {case.about}"
+        error = np.linalg.norm(fetch(call()) - expected)
+        assert error < bound * np.linalg.norm(expected), f"{form} differs on {case.about}"
     mine, *others = alternate({"": ours, **theirs}, rounds, warm=True, least=0.1).values()
     return mine, min(others, key=np.median)
 
@@ -190,12 +191,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(names)}")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=3, help="turns for each contender")
+    parser.add_argument("--accelerator", action="store_true", help="use any GPU or TPU")
     arguments = parser.parse_args()
     if set(arguments.names) - set(names) or arguments.rounds < 1:
         parser.error(f"choose names from {', '.join(names)}, and at least 1 round")
-    jax.config.update("jax_platforms", "cpu")
     keep_freed_memory()  # for both libraries
-    print(f"{processor()}, jax {jax.__version__}, torch {torch.__version__}")
+    choose_devices(arguments.accelerator)
     each = "capsjax, ms", "PyTorch, ms", "times as fast"
     header("name", "shapes", "one pass, ms", *each, *(f"with the gradient: {x}" for x in each))
     ratios = defaultdict(list)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,19 @@ Contenders = dict[str, Callable[[], Any]]
 QUEUED = 20  # calls that an accelerator gets before each wait, as it would in training
 
 
+def first_of(result: Any) -> Any:
+    return jax.tree.leaves(result)[0]
+
+
+def wait_for(result: Any) -> None:
+    """Takes a result of either library."""
+    if getattr(first_of(jax.block_until_ready(result)), "is_cuda", False):
+        sys.modules["torch"].cuda.synchronize()
+
+
 def fetch(result: Any) -> np.ndarray:
-    """Waits for a result of either library, and gives its first array."""
-    first = jax.tree.leaves(jax.block_until_ready(result))[0]
+    """Gives the first array of a result of either library."""
+    first = first_of(result)
     return np.asarray(first.float().cpu() if hasattr(first, "cpu") else first)
 
 
@@ -31,7 +42,7 @@ def alternate(
     a few of them wait for the system to hand over fresh memory.
     """
     for call in () if warm else contenders.values():
-        fetch(call())
+        wait_for(call())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     queued = 1 if jax.default_backend() == "cpu" else QUEUED
     for _ in range(rounds):
@@ -40,7 +51,7 @@ def alternate(
             times: list[float] = []
             while sum(times) < least:
                 start = time.perf_counter()
-                fetch([call() for _ in range(queued)][-1])
+                wait_for(deque((call() for _ in range(queued)), maxlen=1).pop())
                 times.append(time.perf_counter() - start)
             seconds[name].append(float(np.median(times)) / queued)
     return {name: np.array(values) for name, values in seconds.items()}
