@@ -21,7 +21,7 @@ from benchmarks.networks import LIGHT_NETWORKS
 from benchmarks.timing import alternate, header, milliseconds, peak_memory, ratio, row
 from capsjax.layers import DenseCapsules
 from capsjax.runs.assemble import assemble
-from capsjax.runs.opening import source_of
+from capsjax.runs.planning import plan_for
 from capsjax.training.feed import SHORT_WORK, Feed
 
 TRAIN = [sys.executable, "-m", "capsjax", "train", "--config=mnist"]
@@ -106,7 +106,7 @@ def loop(rounds: int) -> None:
     for scene, side in {"overlap": 36, "affine": 40, "crop": 24}.items():  # as in the recipes
         staged = settings | {"scene.name": scene, "scene.side": side}
         config = capsjax.load_config(capsjax.default_config(), staged)
-        feed = Feed(config, assemble(config, source_of(config))[0], work=SHORT_WORK)
+        feed = Feed(config, assemble(config, plan_for(config))[0], work=SHORT_WORK)
         seconds = alternate({"": partial(feed.burst, 0, 1)}, rounds)[""]
         row(f"batches of the scene {scene}", f"{128 / np.median(seconds):,.0f} images a second")
 

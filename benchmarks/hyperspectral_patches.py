@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from capsjax.data.splitting import share_of_each_class
+from capsjax.data.sampler import share_of_each_class
 
 SIDE, TRAIN_SHARE = 11, 0.15  # as in most papers on capsules for such scenes
 

@@ -8,7 +8,7 @@ import logging
 import numpy as np
 
 import capsjax
-from capsjax.runs.opening import source_of
+from capsjax.data.formats.named import read_named
 from capsjax.tables import markdown_text
 
 KNOWN, SEEDS, FALSE_ALARMS = 7, 3, 0.05
@@ -20,8 +20,8 @@ NETWORKS = {
 
 
 def arrays_of(name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
-    part = source_of(capsjax.load_config("quickstart", {"data.name": name})).parts[split]
-    return np.asarray(part.pictures), part.labels.astype(int)
+    arrays = read_named(name, stereo=False)
+    return arrays[f"x_{split}"].reshape(-1, 28, 28, 1), arrays[f"y_{split}"].astype(int)
 
 
 def main() -> None:

@@ -10,9 +10,9 @@ import numpy as np
 
 import capsjax
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import ByDigest
+from capsjax.data.stored import ByDigest
 from capsjax.runs.assemble import assemble
-from capsjax.runs.opening import source_of
+from capsjax.runs.planning import plan_for
 from capsjax.training import devices
 from capsjax.training.feed import Feed, features_last
 from capsjax.training.resolving import resolve
@@ -69,7 +69,7 @@ def noise(data: Data) -> tuple[np.ndarray, np.ndarray]:
 
 def steps_of(recipe: str, overrides: Mapping[str, Any] | None = None) -> tuple[Steps, Dataset]:
     config = capsjax.load_config(recipe, overrides)
-    data, task = assemble(config, source_of(config, noise(RECIPES[recipe])))
+    data, task = assemble(config, plan_for(config, noise(RECIPES[recipe])))
     return build_steps(resolve(config, data, task), data, task), data
 
 

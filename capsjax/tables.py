@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
@@ -23,7 +23,7 @@ def markdown_text(rows: Rows) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in escaped)
 
 
-def csv_text(rows: Rows) -> str:
+def csv_text(rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
     return text.getvalue()

@@ -22,5 +22,5 @@ def get_config() -> ConfigDict:
     config.batch_size = 64
     config.learning_rate = 5e-3
     config.schedule.warmup_fraction = 0.1
-    config.augment.fill = "edge"
+    config.augment.update(fill="edge", classes_only=True)
     return config

@@ -14,7 +14,7 @@ import capsjax
 def get_config(variant: str = "") -> ConfigDict:
     config = capsjax.default_config()
     config.model.update(name="objects", stem_channels=())
-    config.augment.update(rotate=8.0, zoom=0.1, fill="edge")
+    config.augment.update(rotate=8.0, zoom=0.1, fill="edge", classes_only=True)
     config.optimiser.update(name="muon", weight_decay=0.1)
     config.update(batch_size=64, learning_rate=8e-3, num_steps=4000)  # minutes, on small images
     if variant == "":

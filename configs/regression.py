@@ -19,8 +19,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(block_strides=(2, 2, 1, 2, 1), feature_grid=4)
     config.model.update(primary_kernel=1, primary_stride=1, primary_types=8, normalise_primary=True)
     config.loss.reconstruction_weight = 0.0
-    # No flip, turn or zoom, since the target may be a direction or a size.
-    config.augment.update(shift=3, brightness=0.1, contrast=0.3, fill="edge")
+    # Nothing is augmented, since the target may be a place, a direction, a size or a brightness.
+    config.augment.update(shift=0, fill="edge")
     config.optimiser.update(name="muon", weight_decay=0.1)
     config.update(batch_size=32, learning_rate=5e-3, num_steps=2000)
     if variant == "linear":

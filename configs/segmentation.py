@@ -17,7 +17,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.max_side = 128
     config.model.update(name="segcaps", narrow=True, stem_channels=())
     config.loss.reconstruction_weight = 0.0
-    config.augment.update(shift=6, rotate=15.0, zoom=0.15, flip=True, fill="edge")
+    # No flip, since left and right may be different classes.
+    config.augment.update(shift=6, rotate=15.0, zoom=0.15, fill="edge")
     config.augment.update(brightness=0.1, contrast=0.3)
     config.optimiser.update(name="muon", weight_decay=0.05)
     config.update(batch_size=8, learning_rate=1e-2)

@@ -19,7 +19,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.feature_grid = 1  # a pattern counts wherever in time it comes
     config.model.update(primary_kernel=1, primary_stride=1, primary_types=16)
     config.loss.update(for_one_class="cross_entropy", reconstruction_weight=0.0)
-    config.augment.update(shift=0, slide=0.02, zoom=0.05, contrast=0.1, fill="edge")
+    config.augment.update(
+        shift=0, slide=0.02, zoom=0.05, contrast=0.1, fill="edge", classes_only=True
+    )
     config.augment.brightness = 0.2  # or a recording's constant offset can give its class away
     config.update(batch_size=16, learning_rate=3e-3, num_steps=2000)
     if variant == "linear":

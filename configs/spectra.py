@@ -21,7 +21,7 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config.model.update(primary_kernel=1, primary_stride=1, primary_types=8, normalise_primary=True)
     config.loss.reconstruction_weight = 0.0
-    config.augment.update(shift=0, flip=True, fill="edge")
+    config.augment.update(shift=0, fill="edge")
     config.update(batch_size=32, learning_rate=5e-3, num_steps=2500)
     if variant == "linear":
         config = capsjax.load_config(config, {"model.name": "linear"})

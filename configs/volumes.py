@@ -16,7 +16,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(name="ucaps", stem_channels=())
     config.loss.reconstruction_weight = 0.0
     # No flip, since left and right may be different classes.
-    config.augment.update(shift=1, rotate=10.0, zoom=0.1, brightness=0.1, contrast=0.2, fill="edge")
+    config.augment.update(
+        shift=1, rotate=10.0, zoom=0.1, brightness=0.1, contrast=0.2, fill="edge", classes_only=True
+    )
     config.optimiser.update(name="muon", weight_decay=0.05)
     config.update(batch_size=4, learning_rate=1e-2)
     if variant == "control":

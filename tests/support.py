@@ -14,16 +14,16 @@ import numpy as np
 from PIL import Image
 
 import capsjax
-from capsjax.data.examples import read_all
-from capsjax.data.source import Expected
-from capsjax.data.sources import SAMPLE
+from capsjax.data.formats.named import SAMPLE
+from capsjax.data.opening import Opener
+from capsjax.data.planner import pictures_to_predict
+from capsjax.data.planner.findings import Findings
+from capsjax.data.planner.listing import list_examples, warn_of_skipped
+from capsjax.data.stored import read_all
 from capsjax.runs.assemble import assemble
 from capsjax.runs.folder import RunFolder
-from capsjax.runs.old_formats import read_as_then
-from capsjax.runs.opening import source_of
-from capsjax.runs.record import Record
+from capsjax.runs.planning import keys_of, plan_for, with_share
 from capsjax.tasks.assessment import assess, statistics_on_host
-from capsjax.training.leaving_out import fit_to_score
 from capsjax.training.resolving import resolve
 from capsjax.training.steps import build_steps
 
@@ -71,15 +71,18 @@ def digits(classes, count):
     return images[rows], labels[rows]
 
 
-def load_data(config):
+def load_data(config, arrays=None):
     """A config's data set, with each split read into plain arrays."""
-    data, task = assemble(config, source_of(config))
+    data, task = assemble(config, with_share(config, plan_for(config, arrays)))
     splits = {
         x: SimpleNamespace(**read_all(getattr(data, x))) for x in ("train", "validation", "test")
     }
     return SimpleNamespace(
         **vars(data) | splits,
         dataset=data,
+        config=config,
+        held_out=data.held_out,
+        examples=np.count_nonzero(data.planned.table.used()["split"]),
         task=task,
         class_names=task.class_names,
         fingerprint=lambda: data.fingerprint(task.class_names),
@@ -90,10 +93,10 @@ def scored(config, data, **keys):
     """The data set on which a new run would be validated and tested."""
     keys = {f"data.{key}" if key != "task" else key: x for key, x in keys.items()}
     config = capsjax.load_config(config, {"data.path": str(data), **keys})
-    data, task = assemble(config, source_of(config))
-    record = Record.of(data, task)
-    data = fit_to_score(config, data, record, RunFolder(ROOT / "no run"))[0]
-    return SimpleNamespace(**vars(data), task=task, record=record, config=config)
+    data, task = assemble(config, plan_for(config))
+    table, plan, _ = data.planned
+    more = {"left_out": data.left_out, "table": table, "plan": plan}
+    return SimpleNamespace(**vars(data), **more, task=task, config=config)
 
 
 def save(pixels, file, **options):
@@ -113,12 +116,10 @@ def load_path(path, **options):
     return load_data(config)
 
 
-def read_path(path, to=None, first_format=3):
-    """What a run that prepares its pictures as `to` says finds in a file to predict on."""
-    signals = bool(to and to.signal_length)
-    expected = Expected(signals=signals, signal_length=to and to.signal_length, labelled=False)
-    (part,) = read_as_then(first_format, None, path, expected).parts.values()
-    return part.ids.tolist(), part.pictures
+def read_path(path, data):
+    """What a run on this data set finds in a file to predict on."""
+    keys = keys_of(data.config) | {"channels": data.preprocessing.channels}
+    return pictures_to_predict(path, keys, data.planned.plan)
 
 
 def resolved(config, data):
@@ -210,3 +211,16 @@ def saved_state(run):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def listed(path=None, name=None):
+    """The examples as they are given, before any is held out: a `Part` for each split."""
+    config = capsjax.default_config()
+    config.data.name, config.task = name, "classification"
+    found = Findings(keys_of(config), Opener())
+    try:
+        table = list_examples(path, found)
+    finally:
+        warn_of_skipped(found)
+    splits = dict.fromkeys(table.used()["split"])
+    return {x: found.opener.part(table.used(x), "classification") for x in splits}

@@ -93,6 +93,8 @@ def test_each_floor_imports_only_from_below_and_no_module_from_a_circle():
             is_module = (package / module.replace(".", "/") / f"{first}.py").exists()
             graph.add_edge(name, f"{module}.{first}" if is_module else module)
     assert len(graph) > 50 and list(networkx.simple_cycles(graph)) == []
+    inside = "data.planner."
+    assert not [x for x in graph.edges if x[1].startswith(inside) and inside[:-1] not in x[0]]
     for upper, lower in {tuple(x.split(".")[0] for x in edge) for edge in graph.edges}:
         if lower in FLOORS and lower != upper:
             assert upper not in ("data", "config") and FLOORS.index(lower) < FLOORS.index(upper)

@@ -17,7 +17,6 @@ from support import ROOT, digits, metrics, shared, succeeded, summary
 import capsjax
 from capsjax import analysis
 from capsjax.layers.rules.dynamic import Dynamic
-from capsjax.runs import held_out
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 RUNS = sorted(path.parent.name for path in RELEASED.glob("*/run.json"))
@@ -31,11 +30,8 @@ def beside_their_data(tmp_path_factory, monkeypatch):
     monkeypatch.chdir(shared(tmp_path_factory, "released", write_all))
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_path, monkeypatch):
-    if name in WITH_COPIES:
-        assert capsjax.load(RELEASED / name).labelled().left_out
-        monkeypatch.setattr(held_out, "unseen", lambda _, x, *__: np.ones(len(x.pictures), bool))
+@pytest.mark.parametrize("name", sorted(set(RUNS) - set(WITH_COPIES)))
+def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / "run")
     expected, run = json.loads((RELEASED / f"{name}.json").read_text()), capsjax.load(folder)
     if "scores" in expected:
@@ -69,6 +65,23 @@ def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_pa
     assert {key: last[key] for key in expected["resumed"]} == pytest.approx(
         expected["resumed"], 5e-3
     )
+
+
+@pytest.mark.parametrize("name", WITH_COPIES)
+def test_a_released_run_that_scored_copies_resumes_as_it_did_without_them(name, cli, tmp_path):
+    folder = shutil.copytree(RELEASED / name, tmp_path / "run")
+    expected, before = json.loads((RELEASED / f"{name}.json").read_text()), summary(folder)
+    if "scores" in expected:
+        found = capsjax.load(folder).scores(digits((0, 1, 2), 5)[0])
+        np.testing.assert_allclose(found, expected["scores"], atol=1e-4)
+    flags = (
+        f"--config.{x}"
+        for x in (*expected["overrides"], f"num_steps={expected['resumed']['step']}")
+    )
+    succeeded(cli("train", f"--config={RELEASED}/tiny.py", f"--workdir={folder}", *flags))
+    assert metrics(folder)[-1]["loss"] == pytest.approx(expected["resumed"]["loss"], 5e-3)
+    after = summary(folder)
+    assert 0 < after["test_left_out"] == before["test_examples"] - after["test_examples"]
 
 
 def test_a_released_run_is_not_scored_on_its_training_images(cli, tmp_path):

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
-from capsjax.analysis.probe import batch_size, checked_indices, pixels_of, require_one_class
+from capsjax.analysis.probe import batch_size, checked_indices, images_to_measure, require_one_class
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.models.base import Network
 from capsjax.ops.kernels.fast_or_plain import for_platform
@@ -76,7 +76,7 @@ def robustness(
     attacks are caught, and `steps` is the number that PGD takes.
     """
     require_one_class(run)
-    clean = np.asarray(run.record.preprocessing.scaled(pixels_of(run, images)))
+    clean = np.asarray(run.record.preprocessing.scaled(images_to_measure(run, images)))
     labels, sizes = checked_indices(run, labels, len(clean)), np.array(epsilons, float, ndmin=1)
     if sizes.ndim > 1 or not sizes.size or not (np.isfinite(sizes) & (sizes >= 0)).all():
         raise CapsjaxError(f"`epsilons` is {epsilons}. Give a list of sizes, such as [0.1, 0.2].")

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from capsjax.data.standardising import leaves_unit_range
+from capsjax.data.shapes import leaves_unit_range
 
 P = ParamSpec("P")
 T = TypeVar("T")

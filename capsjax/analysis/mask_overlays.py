@@ -17,11 +17,12 @@ from capsjax.analysis.drawing import (
     styled,
     three_views,
 )
-from capsjax.data.mask_files import IGNORED, INKS, colours_of
+from capsjax.data.formats.masks import IGNORED, INKS, colours_of
+from capsjax.data.pictures import Pictures
 from capsjax.data.preprocess import headers_of, prepare_one
-from capsjax.data.source import Pictures
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
+from capsjax.runs.scoring import Segmenting
 from capsjax.tasks.segmentation import Segmentation
 
 SHOWN = 8  # images in a row, at which an outline can still be seen
@@ -41,6 +42,7 @@ class Overlays(NamedTuple):
     dice: np.ndarray  # NaN where an image rightly has no object
     background: str | None = "0"
     spacings: Sequence[tuple[float, ...] | None] = ()  # of each volume's voxels
+    codes: Sequence[int] = ()  # of the classes in the masks' files, some of which are colours
 
 
 def worst_masks(run: Run, images: Any, masks: Any, count: int = SHOWN) -> Overlays:
@@ -52,7 +54,7 @@ def worst_masks(run: Run, images: Any, masks: Any, count: int = SHOWN) -> Overla
         raise CapsjaxError("Pass at least one image, and one mask for each.")
     dice = []
     for row, (slabs, mask) in enumerate(
-        zip(run.whole_scores(pictures, False, None), masks, strict=True)
+        zip(Segmenting(run, pictures, False, None).slabs(), masks, strict=True)
     ):
         scores, mask = np.concatenate(list(slabs)), np.asarray(mask)
         if mask.shape != scores.shape[:-1] or not np.isin(mask, indices).all():
@@ -78,8 +80,9 @@ def overlays_of(
     images = [prepare_one(x, to.at(mask.shape)) for x, mask in zip(chosen, masks, strict=True)]
     said = list(run.predict(chosen, resize=resize))
     spacings = [header.spacing for header in headers_of(chosen, to.decoding)]
+    values: Any = run.task.masks  # type: ignore[attr-defined]
     return Overlays(
-        rows, images, masks, said, dice[rows], getattr(run.task, "background", None), spacings
+        rows, images, masks, said, dice[rows], values.background, spacings, values.codes
     )
 
 
@@ -99,16 +102,17 @@ def _flat(result: Overlays) -> Iterator[tuple[str, Sequence[np.ndarray], Any]]:
         views = zip(*(three_views(x, at) for x in (image, *masks)), strict=True)
         for axis, view in enumerate(views):
             steps = np.delete(result.spacings[index] or (1, 1, 1), axis)[::-1]
-            yield f"volume {row}\n{overlap}" * (axis == 1), view, steps
+            yield f"volume {row}\n{overlap}" if axis == 1 else "", view, steps
 
 
 @styled
 def plot_worst_masks(result: Overlays, class_names: Sequence[str]) -> Figure:
     """Draws each image above its true mask and its predicted one. A volume has three views."""
     colours, opacity = np.full((256, 3), 255), np.full((256, 1), OPACITY)
-    colours[: len(class_names)] = colours_of(class_names)
-    if result.background != "0" and "0" in class_names:  # black would not show
-        colours[list(class_names).index("0")] = INKS[-1]
+    codes = list(result.codes or range(len(class_names)))
+    colours[: len(codes)] = colours_of(codes)
+    if 0 in codes:  # which would be black, and not show if it is no background
+        colours[codes.index(0)] = INKS[-1]
     opacity[[index for index, name in enumerate(class_names) if name == result.background]] = 0
     titles, columns, seen = [], [], set()
     for title, (image, true, said), steps in _flat(result):

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from capsjax.analysis.drawing import CELL, as_rgb, gallery, is_signal, short, styled
-from capsjax.analysis.probe import classifier, gather, pixels_of
+from capsjax.analysis.probe import classifier, gather, images_to_measure
 from capsjax.runs.run import Run
 
 PATCHES = 10  # along each side. Each hides a fifth of the side, so they overlap by half.
@@ -34,7 +34,7 @@ class Saliency(NamedTuple):
 def saliency(run: Run, images: Any) -> Saliency:
     """Hides each of 100 patches in turn, so each image takes 101 passes of the network."""
     classifier(run)
-    pixels, maps, predictions = pixels_of(run, images), [], []
+    pixels, maps, predictions = images_to_measure(run, images), [], []
     masks = _masks(pixels.shape[1:3])
     for image in pixels:
         copies = np.concatenate([image[None], with_patches_hidden(image)])

@@ -23,16 +23,15 @@ from capsjax.analysis.probe import (
     class_layer,
     classifier,
     gather,
+    images_to_measure,
     is_multi_label,
-    pixels_of,
     require_one_class,
     scores_of,
 )
 from capsjax.errors import NotApplicable
 from capsjax.layers.notes import Note
 from capsjax.runs.run import Run
-from capsjax.tasks.assessment import confusions
-from capsjax.tasks.classification import name_of
+from capsjax.tasks.classification import label_text
 
 MISTAKES = 16  # two rows of pictures
 MOST_COUNTED, MOST_NAMED = 20, 100  # with more classes, a matrix's counts and names collide
@@ -61,12 +60,12 @@ def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     """Gives counts, with a row for each true class and a column for each prediction."""
     require_one_class(run)
     scores = scores_of(run, images)
-    return np.array(confusions(classifier(run), scores, checked_labels(run, labels, len(scores))))
+    return np.array(classifier(run).confusions(scores, checked_labels(run, labels, len(scores))))
 
 
 def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
     """Gives the wrong predictions with the highest scores, `count` at most."""
-    pixels = pixels_of(run, images)
+    pixels = images_to_measure(run, images)
     labels = checked_labels(run, labels, len(pixels))
     return rank_mistakes(run, pixels, labels, scores_of(run, pixels), count)
 
@@ -89,7 +88,7 @@ def rank_mistakes(
 def reconstructions(run: Run, images: Any) -> Reconstructions:
     if run.anatomy.output.reconstructions is None:
         decoder_of(run)  # which says why
-    pixels = pixels_of(run, images)
+    pixels = images_to_measure(run, images)
     redrawn, scores = gather(run, pixels, "reconstructions", "scores")
     return Reconstructions(pixels, redrawn, scores.argmax(-1))
 
@@ -141,7 +140,7 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
         axes.set_axis_off()
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):
         show(axes, [[image]])
-        true, said = (short(name_of(x, class_names), 12) for x in (label, prediction))
+        true, said = (short(label_text(x, class_names), 12) for x in (label, prediction))
         axes.set_title(f"image {row}\nis {true}\nsaid {said}\nscore {score:.2f}", fontsize=8)
     return figure
 

@@ -12,9 +12,8 @@ import numpy as np
 from flax import traverse_util
 from jax import Array
 
-from capsjax.data.examples import Examples, read_all
-from capsjax.data.mask_classes import indices_in
 from capsjax.data.preprocess import prepare_one
+from capsjax.data.stored import Examples, read_all
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers import RoutingRule
 from capsjax.layers.notes import INTERMEDIATES, KEPT, Note
@@ -24,7 +23,7 @@ from capsjax.models.base import Network
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.kernels.fast_or_plain import for_platform
-from capsjax.runs.batches import concatenated, in_batches
+from capsjax.runs.batches import concatenated
 from capsjax.runs.run import Run
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
@@ -52,7 +51,7 @@ def load_test_images(run: Run, data: Any = None, split: str | None = None) -> Sp
     to, task = run.record.preprocessing, run.task
     if not (to.windowed and isinstance(task, Segmentation)):
         return in_memory(examples)
-    masks = [indices_in(mask, task.classes) for mask in examples.originals.masks]
+    masks = [task.masks.indices(mask) for mask in examples.originals.masks]
     pairs = zip(examples.originals.pictures, masks, strict=True)
     return Split([prepare_one(x, to.at(mask.shape)) for x, mask in pairs], masks)  # type: ignore[arg-type]
 
@@ -84,7 +83,7 @@ def untrained(run: Run) -> Run:
     return fresh
 
 
-def pixels_of(run: Run, images: Any) -> np.ndarray:
+def images_to_measure(run: Run, images: Any) -> np.ndarray:
     """Gives unscaled images at the run's size, from whatever `Run.predict` takes."""
     pixels = run.pixels(images)
     if not len(pixels):
@@ -155,18 +154,15 @@ def outputs(run: Run, images: Any, inside: Note | None = None, **changes: Any) -
 
     `inside` is a layer to inspect. `changes` are those of a `Trial`, for every routed layer.
     """
-    model, variables = run.model, run.variables
-    if changes:
-        trials = {(*x.path, "trial"): Trial(**changes) for x in run.anatomy.layers(RoutedLayer)}
-        variables = variables | {TRIAL: traverse_util.unflatten_dict(trials)}
-        if isinstance(model, Network) and run.anatomy.parameters < SMALL:
+    trials = {(*x.path, "trial"): Trial(**changes) for x in run.anatomy.layers(RoutedLayer)}
+    tried = {TRIAL: traverse_util.unflatten_dict(trials)} if changes else {}
+
+    def apply(model: nn.Module, variables: Any, batch: Array) -> Any:
+        if changes and isinstance(model, Network) and run.anatomy.parameters < SMALL:
             model = model.clone(fast=False)
+        return _apply(model, variables | tried, batch, inside)
 
-    def apply(batch: np.ndarray) -> Any:
-        images, given = run.inputs_for(batch, remember=True)
-        return _apply(model, variables | given, images, inside)
-
-    return in_batches(apply, pixels_of(run, images), batch_size(run))
+    return run.batches(apply, images_to_measure(run, images), size=batch_size(run), remember=True)
 
 
 def internals(run: Run, images: Any) -> Iterator[Any]:

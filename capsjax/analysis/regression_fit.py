@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import colour, panels, short, styled
-from capsjax.data.sources.arrays import check_targets
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
 from capsjax.tasks.regression import Regression
@@ -25,9 +24,17 @@ def regression_fit(run: Run, images: Any, labels: Any) -> RegressionFit:
     """Predicts each example's targets."""
     if not isinstance(run.task, Regression):
         raise NotApplicable("It needs a run that predicts numbers.")
-    targets, predictions = check_targets(np.asarray(labels), "the images"), run.scores(images)
-    if targets.shape != predictions.shape:
-        raise CapsjaxError(f"The targets have shape {targets.shape}. Pass {predictions.shape}.")
+    targets, predictions = np.asarray(labels), run.scores(images)
+    targets = targets[:, None] if targets.ndim == 1 else targets
+    if (
+        targets.shape != predictions.shape
+        or targets.dtype.kind not in "buif"
+        or not np.isfinite(targets).all()
+    ):
+        raise CapsjaxError(
+            f"The targets have shape {targets.shape}. Pass finite numbers of shape "
+            f"{predictions.shape}."
+        )
     return RegressionFit(targets, predictions, np.array(run.task.mean))
 
 

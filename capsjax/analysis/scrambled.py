@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from capsjax.analysis.drawing import NARROW, arranged, by_name, colour, name_runs, show, styled
 from capsjax.analysis.probe import (
     checked_labels,
-    pixels_of,
+    images_to_measure,
     require_images,
     require_one_class,
     scores_of,
@@ -42,7 +42,7 @@ def scrambling(
     """
     require_one_class(run)
     require_images(run)
-    pixels = pixels_of(run, images)
+    pixels = images_to_measure(run, images)
     labels = checked_labels(run, labels, len(pixels))
     side = min(pixels.shape[1:3])
     if not all(count in range(2, side + 1) for count in tiles):

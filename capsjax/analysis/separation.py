@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from capsjax.analysis.drawing import gallery, short, styled
 from capsjax.analysis.outcomes import decoder_of
 from capsjax.analysis.perturbation import decode
-from capsjax.analysis.probe import gather, pixels_of
+from capsjax.analysis.probe import gather, images_to_measure
 from capsjax.errors import NotApplicable
 from capsjax.runs.run import Run
 from capsjax.tasks.multi_label import MultiLabel
@@ -33,7 +33,7 @@ def separation(run: Run, images: Any) -> Separation:
     decoder_of(run)
     if not isinstance(task := run.task, MultiLabel):
         raise NotApplicable("The run finds one class in each image, so there is nothing to part.")
-    pixels = pixels_of(run, images)
+    pixels = images_to_measure(run, images)
     scores, capsules = gather(run, pixels, "scores", "capsules")
     classes = np.argsort(-scores, -1, stable=True)[:, : task.label_counts[1]]
     predicted = np.take_along_axis(task.predict(scores), classes, -1)

@@ -34,7 +34,7 @@ class RoutingSteps(NamedTuple):
 def routing_steps(run: Run, image: Any) -> RoutingSteps:
     """Follows the class layer's routing. While a patch is hidden, c and v keep their values."""
     probe.require_images(run)
-    pixels = probe.pixels_of(run, [image])
+    pixels = probe.images_to_measure(run, [image])
     output = next(probe.internals(run, pixels))
     couplings = probe.couplings_of(run, output)[0]
     parents = [Capsules(output.capsules, output.scores)] * len(couplings)

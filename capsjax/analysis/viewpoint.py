@@ -25,7 +25,7 @@ from capsjax.analysis.drawing import (
 from capsjax.analysis.probe import (
     checked_labels,
     gather,
-    pixels_of,
+    images_to_measure,
     require_images,
     require_one_class,
 )
@@ -66,7 +66,7 @@ def equivariance(
         raise CapsjaxError(f"Cannot {transformation!r}. Pass one of {', '.join(TRANSFORMATIONS)}.")
     require_one_class(run)
     require_images(run)
-    pixels = pixels_of(run, images)
+    pixels = images_to_measure(run, images)
     labels = checked_labels(run, labels, len(pixels))
     neutral, step, _ = TRANSFORMATIONS[transformation]
     width = pixels.shape[2]

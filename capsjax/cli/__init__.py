@@ -12,7 +12,7 @@ from capsjax.cli.process import drop_closed_outputs, exiting_on_interrupt, prepa
 from capsjax.errors import IN_SHELL, CapsjaxError, Stopped
 
 # Each is a module with add_arguments(parser) and run(arguments). It loads JAX only once it runs.
-COMMANDS = ("train", "evaluate", "predict", "report", "export", "sweep")
+COMMANDS = ("plan", "train", "evaluate", "predict", "report", "export", "sweep")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,7 +66,7 @@ def _run(argv: Sequence[str] | None) -> None:
             help="first import this module or .py file, which registers your own classes",
         )
     arguments, rest = parser.parse_known_args(argv)
-    if arguments.command in ("train", "sweep"):
+    if arguments.command in ("plan", "train", "sweep"):
         arguments.overrides = modules["train"].parse_overrides(rest)
     elif rest:
         parser.error(f"unrecognised arguments: {' '.join(rest)}")

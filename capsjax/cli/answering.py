@@ -1,27 +1,26 @@
 """Gives what `capsjax predict` says of each example, for any run but a segmentation."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from capsjax.cli.writing_masks import files_for
+from capsjax.data.pictures import Picture
 from capsjax.data.preprocess import headers_of, prepare_one
-from capsjax.data.source import Picture
 from capsjax.errors import CapsjaxError
 from capsjax.files import refuse_to_replace, replacing
 from capsjax.runs.locating import Located
 from capsjax.runs.run import Run
-from capsjax.tasks import formatting
+from capsjax.runs.scoring import Locating, Resizing
 from capsjax.tasks.classification import Classification
 
 UNKNOWN = "unknown"
 Entry = dict[str, Any]
 
 
-def check_flags(run: Run, arguments: argparse.Namespace) -> None:
+def check_flags(run: Run, arguments: argparse.Namespace, writes_masks: bool) -> None:
     top, reject, keeps_scale = arguments.top, arguments.reject, arguments.resize is False
     count = len(run.class_names)
     if top is not None and not isinstance(run.task, Classification):
@@ -36,7 +35,7 @@ def check_flags(run: Run, arguments: argparse.Namespace) -> None:
         raise CapsjaxError("--data is only for --reject. Name the images to predict after RUN.")
     if reject:
         run.calibration(arguments.data).rejects(np.zeros(0), reject)
-    if run.task.labels_are_masks:
+    if writes_masks:
         return
     draws = keeps_scale and run.record.preprocessing.noun == "images"
     if arguments.probabilities or ((arguments.output or arguments.force) and not draws):
@@ -47,13 +46,11 @@ def check_flags(run: Run, arguments: argparse.Namespace) -> None:
 
 
 def answers_of(
-    run: Run, names: list[str], images: np.ndarray, arguments: argparse.Namespace
+    run: Run, names: list[str], way: Resizing, arguments: argparse.Namespace
 ) -> list[Entry]:
-    """Answers for prepared images."""
     if not arguments.reject:
-        scores = run.scores(images, invert=arguments.invert, resize=True)
-        return _entries(run, names, scores, arguments.top)
-    scores, signs = run.scores_and_signs(images, arguments.invert)
+        return _entries(run, names, way.scores(), arguments.top)
+    scores, signs = run.scores_and_signs(way.pixels, arguments.invert)
     entries = _entries(run, names, scores, arguments.top)
     novelty = run.calibration().novelty(signs)
     rejected = run.calibration().rejects(novelty, arguments.reject)
@@ -64,16 +61,16 @@ def answers_of(
 
 
 def objects_in(
-    run: Run, names: list[str], pictures: Sequence[Picture], arguments: argparse.Namespace
+    run: Run, names: list[str], way: Locating, arguments: argparse.Namespace
 ) -> list[Entry]:
     """Answers for pictures at their own scale, and draws the answers if there is an `--output`."""
-    files, top = [], arguments.top or 1
+    files, top, pictures = [], arguments.top or 1, way.pictures
     if arguments.output:
         named = dict(zip(names, pictures, strict=True))
         files = files_for(named, arguments.output.expanduser(), False, "_objects")
     for file in files:
         refuse_to_replace(file, arguments.force)
-    located = run.locate_in(pictures, arguments.invert)
+    located = way.located
     for name, file in zip(dict.fromkeys(names), files, strict=False):
         row = names.index(name)
         _draw(run, pictures[row], Located(*(x[row : row + 1] for x in located)), top, file)
@@ -87,7 +84,7 @@ def objects_in(
 
 
 def _entries(run: Run, names: list[str], scores: np.ndarray, top: int | None) -> list[Entry]:
-    pairs = zip(names, formatting.answers(run.task, scores), strict=True)
+    pairs = zip(names, run.task.answers(scores), strict=True)
     entries = [{"path": name, **answer} for name, answer in pairs]
     for entry in entries if top else ():
         own = entry.pop("scores")

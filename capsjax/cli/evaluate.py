@@ -30,15 +30,15 @@ def run(arguments: argparse.Namespace) -> None:
     file = arguments.predictions
     refuse_to_replace(file, arguments.force)
 
-    from capsjax.data.examples import pieces_of
+    from capsjax.data.stored import pieces_of
     from capsjax.runs.seen import WHY
-    from capsjax.tasks.assessment import assess
-    from capsjax.tasks.formatting import assessment_tables, group_tables, outcome_table
+    from capsjax.tasks.assessment import assess, outcome_table
+    from capsjax.tasks.by_group import group_tables
 
     trained = capsjax.load(arguments.run)
     description, examples, left_out, resize = trained.labelled(arguments.data, arguments.split)
     images = (piece["images"] for piece in pieces_of(examples))
-    warn_if_unlike(images, trained.record, arguments.invert)
+    warn_if_unlike(images, examples.identity.ids, trained.record, arguments.invert)
     task, resize = trained.task, resize if arguments.resize is None else arguments.resize
     statistics = trained.statistics_of(examples, invert=arguments.invert, resize=resize)
     measured = assess(task, statistics, examples.labels, examples.identity.groups)
@@ -57,6 +57,6 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"Another {left_out:,} are left out, since {WHY}.")
     if "groups" in measured:
         print(f"The intervals resample their {measured['groups']:,} groups.")
-    for caption, table in assessment_tables(task, measured) + group_tables(task, measured):
+    for caption, table in task.tables(measured) + group_tables(task, measured):
         print(f"\n{caption}" if caption else "")
         print_table(table)

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import capsjax
-from capsjax.errors import warn
+from capsjax.errors import listing, warn
 from capsjax.tables import csv_text, print_table
 
 if TYPE_CHECKING:
     from capsjax.runs.record import Record
 
 UNLIKE = 0.25  # how far outside the training images' brightness an image must lie for a hint
-SAMPLED = 8  # of the images to segment in each path, which is enough for that hint
+SAMPLED = 8  # of the images that keep their scale, which is enough for that hint
 OTHER_UNITS = 8  # floats that are this many times as large or small are likely in other units
+OTHER_LEVEL = 2  # the same for scans, whose level varies far less, and may be off by 1024 in CT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,28 +72,22 @@ def run(arguments: argparse.Namespace) -> None:
     from capsjax.cli.answering import answers_of, check_flags, objects_in
     from capsjax.cli.writing_masks import write_masks
     from capsjax.data.preprocess import prepare
-    from capsjax.data.source import Chosen
+    from capsjax.runs.scoring import Locating, Resizing, Segmenting, scoring
 
     trained = capsjax.load(arguments.run)
-    to, invert, of_masks = (
-        trained.record.preprocessing,
-        arguments.invert,
-        trained.task.labels_are_masks,
-    )
-    check_flags(trained, arguments)
     found = [trained.read(path) for path in arguments.paths]
     names = [name for some, _ in found for name in some]
-    if of_masks or any(trained.keeps_scale(x, arguments.resize) for _, x in found):
-        samples = (Chosen(x, np.arange(min(len(x), 1 if to.depth else SAMPLED))) for _, x in found)
-        warn_if_unlike((prepare(x, to) for x in samples), trained.record, invert)
-        if of_masks:
-            entries = write_masks(trained, found, arguments)
-        else:
-            entries = objects_in(trained, names, [x for _, own in found for x in own], arguments)
-    else:
-        images = np.concatenate([prepare(pictures, to) for _, pictures in found])
-        warn_if_unlike([images], trained.record, invert)
-        entries = answers_of(trained, names, images, arguments)
+    pictures = found[0][1] if len(found) == 1 else [x for _, own in found for x in own]
+    way = scoring(trained, pictures, arguments.invert, arguments.resize)
+    check_flags(trained, arguments, isinstance(way, Segmenting))
+    # Images that are not resized are sampled. Each volume counts, as scanners' units differ.
+    some = range(len(names) if way.to.depth else min(len(names), SAMPLED))
+    pieces = (
+        [way.pixels] if type(way) is Resizing else (prepare([pictures[n]], way.to) for n in some)
+    )
+    warn_if_unlike(pieces, names, trained.record, arguments.invert)
+    answer: Any = {Resizing: answers_of, Locating: objects_in, Segmenting: write_masks}[type(way)]
+    entries = answer(trained, names, way, arguments)
     _print_entries(entries, arguments.format, getattr(trained.task, "shared_digits", 0))
 
 
@@ -126,16 +121,21 @@ def _print_entries(entries: list[dict[str, Any]], form: str, shared_digits: int)
         print_table(rows, left=len(texts))
 
 
-def warn_if_unlike(pieces: Iterable[np.ndarray], record: "Record", invert: bool) -> None:
+def warn_if_unlike(
+    pieces: Iterable[np.ndarray], names: Any, record: "Record", invert: bool
+) -> None:
     """Warns of floats that seem to be in other units, or of images that seem to be inverted."""
     to, (low, high) = record.preprocessing, record.brightness
     levels = np.concatenate([to.levels(images) for images in pieces])
     if not to.keeps_floats:
         _hint_at_inversion(1 - levels if invert else levels, record.brightness, invert)
-    elif count := np.sum((levels > OTHER_UNITS * high) | (levels < low / OTHER_UNITS)):
+        return
+    factor = OTHER_LEVEL if to.depth else OTHER_UNITS
+    if len(odd := np.flatnonzero((levels > factor * high) | (levels < low / OTHER_UNITS))):
         warn(
-            f"{count:,} of {len(levels):,} {to.noun} have far larger or smaller values than those "
-            "of training. Check that they are in the same units."
+            f"{len(odd):,} of {len(levels):,} {to.noun} have far larger or smaller values than "
+            f"those of training: {listing((names[n] for n in odd), 3)}. Check that they are in the "
+            "same units."
         )
 
 

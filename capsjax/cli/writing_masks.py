@@ -1,44 +1,30 @@
 """Writes the masks that `capsjax predict` finds, each at its image's size, as PNG or NIfTI."""
 
 import argparse
+import itertools
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from capsjax.data.mask_files import code_of, mask_image
-from capsjax.data.source import Picture, Pictures
-from capsjax.data.sources.file_tree import Folder
-from capsjax.data.sources.masked_images import IMAGE, kinds_of_files
-from capsjax.data.volume_files import is_volume, stem_of, write_like
-from capsjax.errors import CapsjaxError, listing, warn
+from capsjax.data.formats.masks import mask_image
+from capsjax.data.formats.volumes import is_volume, stem_of, write_like
+from capsjax.data.pictures import Picture, files_of
+from capsjax.errors import CapsjaxError, listing
 from capsjax.files import replacing
 from capsjax.runs.run import Run
+from capsjax.runs.scoring import Segmenting
 
 
 def write_masks(
-    run: Run, found: list[tuple[list[str], Pictures]], arguments: argparse.Namespace
+    run: Run, names: list[str], way: Segmenting, arguments: argparse.Namespace
 ) -> list[dict[str, Any]]:
     """Gives each image's name, the file of its mask, and each class's share of that."""
-    inputs = {name: x for names, pictures in found for name, x in zip(names, pictures, strict=True)}
-    read = {x.resolve() for x in inputs.values() if isinstance(x, Path)}
-    folders = (
-        Folder(x.expanduser(), run.config.data.volumes)
-        for x in arguments.paths
-        if x.expanduser().is_dir()
-    )
-    if masks := [
-        str(x)
-        for top in folders
-        for x, kind in kinds_of_files(top, run.config.data.mask_folder)
-        if kind != IMAGE
-    ]:
-        warn(f"Skipping masks: {listing(masks, 3)}.")
-        inputs = {name: inputs[name] for name in sorted(inputs.keys() - masks)}
-    if not inputs:
-        raise CapsjaxError("There are only masks to predict on. Name the images.")
+    inputs, codes = dict(zip(names, way.pictures, strict=True)), run.task.masks.codes  # type: ignore[attr-defined]
+    read = {file.resolve() for x in inputs.values() for file in files_of(x)}
     files = files_for(
         inputs, (arguments.output or run.path / "masks").expanduser(), run.config.data.volumes
     )
@@ -49,7 +35,7 @@ def write_masks(
         raise CapsjaxError(
             f"There are masks already: {listing(present, 3)}. Use another --output, or --force."
         )
-    entries, each = [], run.whole_scores(list(inputs.values()), arguments.invert, arguments.resize)
+    entries, each = [], replace(way, pictures=list(inputs.values())).slabs()
     for (name, picture), file, slabs in zip(inputs.items(), files, each, strict=True):
         pieces, kept, counts = [], [], np.zeros(len(run.class_names))
         for slab in slabs:
@@ -58,7 +44,7 @@ def write_masks(
             if extras:
                 kept.append((slab / slab.sum(-1, keepdims=True).clip(1e-30)).astype(np.float16))
         file.parent.mkdir(parents=True, exist_ok=True)
-        _write_mask(np.concatenate(pieces), file, picture, run.class_names)
+        _write_mask(np.concatenate(pieces), file, picture, codes)
         if extras:
             _write_array(np.concatenate(kept), _probabilities_file(file), picture)
         shares = counts / counts.sum()
@@ -67,24 +53,27 @@ def write_masks(
     return entries
 
 
-def _write_mask(mask: np.ndarray, file: Path, picture: Picture, class_names: list[str]) -> None:
+def _write_mask(mask: np.ndarray, file: Path, picture: Picture, codes: list[int]) -> None:
     """Writes it with the values or the colours of the training masks."""
     if mask.ndim == 3:
-        codes = [code_of(name) for name in class_names]
         return _write_array(np.array(codes, np.min_scalar_type(max(codes)))[mask], file, picture)
     with replacing(file) as stream:
-        mask_image(mask, class_names).save(stream, "png")
+        mask_image(mask, codes).save(stream, "png")
 
 
 def _write_array(values: np.ndarray, file: Path, picture: Picture) -> None:
     with replacing(file) as stream:
-        if isinstance(picture, Path) and is_volume(picture):
-            if values.dtype.kind == "f":  # NIfTI has no float16
-                write_like(np.rint(values * np.float16(255)).astype("u1"), picture, stream, 1 / 255)
-            else:
-                write_like(values, picture, stream)
-        else:
+        if not is_volume(file):
             np.save(stream, values)
+        elif values.dtype.kind == "f":  # NIfTI has no float16
+            write_like(
+                np.rint(values * np.float16(255)).astype("u1"),
+                files_of(picture)[0],
+                stream,
+                1 / 255,
+            )
+        else:
+            write_like(values, files_of(picture)[0], stream)
 
 
 def _probabilities_file(mask: Path) -> Path:
@@ -96,23 +85,28 @@ def _probabilities_file(mask: Path) -> Path:
 def files_for(
     inputs: dict[str, Picture], folder: Path, are_volumes: bool, ending: str = ""
 ) -> list[Path]:
-    """Keeps the folders that tell the images apart, and their suffixes too where those do."""
+    """Keeps the folders that tell the images apart, and their suffixes too where those do.
+
+    No two get one file, even on a disk that ignores letter case.
+    """
     paths = [Path(os.path.abspath(name)) for name in inputs]
     top = os.path.commonpath([path.parent for path in paths])
-    whole = [str(path.relative_to(top)) for path in paths]
+    whole = [path.relative_to(top) for path in paths]
     stems = [
-        str(Path(name).with_name(stem_of(Path(name)))) if isinstance(picture, Path) else name
-        for name, picture in zip(whole, inputs.values(), strict=True)
+        str(x.with_name(stem_of(x)) if files_of(y) and not Path(top, x).is_dir() else x)
+        for x, y in zip(whole, inputs.values(), strict=True)
     ]
-    counts = Counter(stem.casefold() for stem in stems)
-    chosen = (
-        stem if counts[stem.casefold()] == 1 else name
-        for stem, name in zip(stems, whole, strict=True)
-    )
-    suffixes = (
-        ".png" if not are_volumes else ".nii.gz" if isinstance(x, Path) else ".npy"
-        for x in inputs.values()
-    )
-    return [
-        folder / f"{name}{ending}{suffix}" for name, suffix in zip(chosen, suffixes, strict=True)
-    ]
+    counts, taken, files = Counter(stem.casefold() for stem in stems), set[str](), []
+    for stem, name, picture in zip(stems, map(str, whole), inputs.values(), strict=True):
+        options = itertools.chain(
+            [stem] if counts[stem.casefold()] == 1 else [],
+            [name],
+            (f"{name}_{n}" for n in itertools.count(2)),
+        )
+        chosen = next(
+            x for x in options if not {x.casefold(), f"{x.casefold()}_probabilities"} & taken
+        )
+        taken |= {chosen.casefold(), f"{chosen.casefold()}_probabilities"}
+        suffix = ".png" if not are_volumes else ".nii.gz" if files_of(picture) else ".npy"
+        files.append(folder / f"{chosen}{ending}{suffix}")
+    return files

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Float
 
-from capsjax.data.mask_files import IGNORED
+from capsjax.data.formats.masks import IGNORED
 
 Image = Float[Array, "*sides channels"]
 OF_VALUES = ("brightness", "contrast", "noise", "erase")  # the changes that move nothing

@@ -6,6 +6,7 @@ with that source. It gets the name only once it is whole, and then replaces any 
 
 import hashlib
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,6 +21,12 @@ from capsjax.files import replacing
 
 LARGEST_IN_MEMORY = 10**9  # bytes of a data set, which any laptop can spare
 _REMEDY = "Free some space, use fewer or smaller images, or set XDG_CACHE_HOME to another disk."
+
+
+def file_origin(path: Path) -> tuple[str, str]:
+    """Says where a file is, and gives a text that changes whenever it is written."""
+    status = path.stat()
+    return os.path.abspath(path), f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def require_room(folder: Path, size: int) -> None:

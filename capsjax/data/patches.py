@@ -1,48 +1,47 @@
 """Trains on patches at the pictures' own scale, where shrinking would damage their masks."""
 
-import hashlib
+import math
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from capsjax.cache_folder import cache_folder
 from capsjax.data import cache
-from capsjax.data.examples import Identity, Originals, Stored
-from capsjax.data.image_files import Header
-from capsjax.data.mask_classes import Classes, indices_in
-from capsjax.data.mask_files import IGNORED, resized
+from capsjax.data.formats.images import Header
+from capsjax.data.formats.masks import IGNORED
+from capsjax.data.mask_values import MaskValues
+from capsjax.data.pictures import Picture, title_of
 from capsjax.data.preprocess import Preprocessing, headers_of, in_parallel, prepare_one
+from capsjax.data.stored import Identity, Originals, Stored
+from capsjax.errors import CapsjaxError, by
+from capsjax.memory import require_memory
 
-SAMPLED_MASKS = 32  # which show well enough what shrinking does
-LEAST_OVERLAP = 0.9  # the Dice of a class with its shrunken self. Less would cap every metric.
 ON_OBJECTS = 0.5  # of the patches. The others lie anywhere, so that false alarms are learned too.
+OTHER_UNITS = 8  # scans of one kind differ less in their spacing, and any two units differ more
 SPOTS = 1000  # pixels of each class in each mask, on which a patch may be put
 
 
-def shrinking_damages(masks: np.ndarray, classes: Classes, sides: tuple[int, ...]) -> bool:
-    overlaps: dict[int, list[float]] = {}
-    for mask in masks[:: 1 + len(masks) // SAMPLED_MASKS]:
-        whole = indices_in(mask, classes)
-        again = resized(resized(whole, sides), whole.shape)
-        given, kept, both = (
-            np.bincount(x.ravel(), minlength=256) for x in (whole, again, whole[whole == again])
-        )
-        for index in np.flatnonzero(given[:IGNORED]).tolist():
-            overlaps.setdefault(index, []).append(2 * both[index] / (given[index] + kept[index]))
-    return any(np.mean(x) < LEAST_OVERLAP for x in overlaps.values())
-
-
-def full_scale(header: Header, to: Preprocessing) -> tuple[int, ...]:
+def full_scale(picture: Picture, header: Header, to: Preprocessing) -> tuple[int, ...]:
     """Gives the size at which a picture's pixels are as large as those that the network knows."""
-    scales: Iterable[float] = [1] * len(header.sides)
+    scales: Any = np.ones(len(header.sides))
     if to.spacing and header.spacing:
         scales = np.divide(header.spacing, to.spacing)
+        if not 1 / OTHER_UNITS < np.cbrt(scales.prod()) < OTHER_UNITS:
+            found, usual = (by(f"{x:g}" for x in own) for own in (header.spacing, to.spacing))
+            raise CapsjaxError(
+                f"{picture} has a voxel spacing of {found} mm, where the training scans have "
+                f"{usual}. It is likely in other units, so correct its header."
+            )
     elif to.given_sides and not to.windowed:
         scales = np.divide(to.sides, to.given_sides)
-    return tuple(max(1, round(x * y)) for x, y in zip(header.sides, scales, strict=True))
+    sides = tuple(max(1, round(x * y)) for x, y in zip(header.sides, scales, strict=True))
+    what = f"{title_of(picture)}, at {by(sides)},"
+    require_memory(12 * to.channels * math.prod(sides), what, "Crop it, or check its spacing.")
+    return sides
 
 
 def cut_out(
@@ -60,20 +59,13 @@ def cut_out(
     )
 
 
-def digest_of_masks(masks: Iterable[np.ndarray], classes: Classes) -> str:
-    digest = hashlib.sha256()
-    for mask in masks:
-        digest.update(np.ascontiguousarray(indices_in(mask, classes)).data)
-    return digest.hexdigest()
-
-
 @dataclass(frozen=True)
 class Patches:
     """The training pictures are loaded when the first patch is drawn."""
 
     originals: Originals
     preprocessing: Preprocessing
-    classes: Classes
+    values: MaskValues
 
     def draw(self, rows: np.ndarray, rng: np.random.Generator) -> Stored:
         """Cuts one patch from each of these pictures."""
@@ -91,23 +83,28 @@ class Patches:
         order = np.arange(len(rows))
         return Stored(np.stack(images), order, np.stack(masks), order, Identity(rows))
 
+    def sample(self, rows: np.ndarray) -> Stored:
+        """Cuts a patch from each of these pictures, and loads no others."""
+        few = replace(self, originals=self.originals.take(rows))
+        return few.draw(np.arange(len(rows)), np.random.default_rng(0))
+
     @cached_property
     def _loaded(self) -> list[tuple[np.ndarray, np.ndarray, list[np.ndarray]]]:
         """Gives each picture, its mask, and some pixels of each object's class in that."""
         to, (pictures, masks) = self.preprocessing, self.originals
-        sizes = [full_scale(header, to) for header in headers_of(pictures, to.decoding)]
+        sizes = [
+            full_scale(pictures[n], x, to) for n, x in enumerate(headers_of(pictures, to.decoding))
+        ]
         counts = [int(np.prod(x)) for x in sizes]
         flat_images = _storage(sum(counts) * to.channels, to.dtype)
         flat_masks, starts = _storage(sum(counts), np.dtype(np.uint8)), np.cumsum([0, *counts])
-        objects = [
-            i for i, x in enumerate(self.classes.class_names) if x != self.classes.background
-        ]
+        objects = np.flatnonzero(self.values.foreground)
 
         def load(row: int) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
             image = flat_images[starts[row] * to.channels : starts[row + 1] * to.channels]
             image, mask = image.reshape(*sizes[row], -1), flat_masks[starts[row] : starts[row + 1]]
             image[:] = prepare_one(pictures[row], to.at(sizes[row]))
-            mask[:] = indices_in(masks[row], self.classes, sizes[row]).ravel()
+            mask[:] = self.values.indices(masks[row], sizes[row]).ravel()
             places = (np.flatnonzero(mask == index) for index in objects)
             spots = [x[:: 1 + len(x) // SPOTS].copy() for x in places if len(x)]
             return image, mask.reshape(sizes[row]), spots

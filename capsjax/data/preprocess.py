@@ -5,22 +5,28 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from msgspec import Meta
 from PIL import Image
 from tqdm import tqdm
 
-from capsjax.data.examples import in_pieces
-from capsjax.data.image_files import PLAIN, Decoding, Header, from_pillow, read_header, read_image
+from capsjax.data.formats.images import Decoding, Header, from_pillow
+from capsjax.data.pictures import Picture, Pictures, title_of, whole_of
 from capsjax.data.resampling import resampled
-from capsjax.data.source import Chosen, Picture, Pictures
-from capsjax.data.standardising import leaves_unit_range, standardised
-from capsjax.data.value_range import MARKERS, is_no_data
-from capsjax.errors import CapsjaxError, setting
+from capsjax.data.shapes import Kind, leaves_unit_range
+from capsjax.data.stored import in_pieces
+from capsjax.errors import IN_SHELL, CapsjaxError, setting
 from capsjax.memory import require_memory
 
+# Programs write these for "no data". The last three are what CT scanners put in the corners.
+MARKERS = (-99999, -32768, -32767, -9999, -999, -99, 9999, 32767, 65535, 99999, -3024, -2048, -2000)
+HUGE = 1e19  # from which any float is such a marker, since float32 cannot even square it
+KEPT_AREA = 64 * 64  # images up to this size keep it, since capsules can afford it on a CPU
+PHOTO_AREA = 48 * 48  # larger ones shrink to this
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
 CHUNK = 64  # pictures for each job of a thread, so that handing jobs out costs little
 
 
@@ -32,35 +38,39 @@ class Preprocessing:
     Then they are floats, and stay in their own units until `scaled` is applied.
     """
 
-    height: int
-    width: int
-    channels: int
+    height: Count
+    width: Count
+    channels: Count
     value_range: tuple[float, float] | None = None  # of pixels deeper than 8 bits
     uncropped: tuple[int, ...] | None = None  # the size to crop from, for a picture of another size
     mean: tuple[float, ...] | None = None
-    deviation: tuple[float, ...] | None = None
-    signal_length: int | None = None  # as given, of signals, which are pictures one pixel wide
+    deviation: tuple[Positive, ...] | None = None
+    signal_length: Count | None = None  # as given, of signals
     padded: bool = False  # whether signals may be shorter than that. They end in the mean.
     lowest: tuple[float, ...] | None = None  # of each channel's floats, to which "no data" goes
     highest: tuple[float, ...] | None = None
-    pages: str | None = None  # as in `Decoding`
-    rough: bool = False  # likewise
-    depth: int | None = None  # of volumes, which are always floats
-    spacing: tuple[float, ...] | None = None  # of the voxels that windows slide over, in mm
+    clips: bool = False  # whether every float beyond those goes there too
+    pages: Literal["first", "channels"] | None = None  # as in `config.data`
+    depth: Count | None = None  # of volumes, which are always floats
+    spacing: tuple[Positive, Positive, Positive] | None = None  # of a patch's voxels, in mm
     each_standardised: bool = False  # whether each volume gets a mean of 0 and a variance of 1
     windowed: bool = False  # whether the shape is that of a patch, and pictures keep their scale
     # The training pictures' median size, if the run can keep the scale of a larger one.
-    given_sides: tuple[int, ...] | None = None
-    given_lengths: tuple[int, int] | None = None  # the least and the most of their longest sides
+    given_sides: tuple[Count, ...] | None = None
+    given_lengths: tuple[Count, Count] | None = None  # the least and most of their longest sides
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Preprocessing":
+    def from_json(cls, fields: dict[str, Any]) -> Self:
         values: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
         return cls(**values)
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(self.pages, 2 * max(self.height, self.width) * self.rough)
+        return Decoding(self.pages)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(bool(self.signal_length), bool(self.depth), self.channels)
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -70,7 +80,7 @@ class Preprocessing:
     def shape(self) -> tuple[int, ...]:
         return *self.sides, self.channels
 
-    def at(self, sides: Sequence[int]) -> "Preprocessing":
+    def at(self, sides: Sequence[int]) -> Self:
         depth = sides[0] if len(sides) > 2 else None
         return replace(self, depth=depth, height=sides[-2], width=sides[-1], uncropped=None)
 
@@ -103,33 +113,31 @@ class Preprocessing:
             return np.sqrt(np.mean(np.square(self.scaled(prepared), dtype=float), axes))
         return np.median(prepared, axes) / 255
 
-
-def sizes_of(pictures: Pictures) -> list[tuple[int, ...]]:
-    return [header.sides for header in headers_of(pictures, Decoding("first"))]
-
-
-def whole_of(pictures: Pictures) -> Pictures:
-    return whole_of(pictures.pictures) if isinstance(pictures, Chosen) else pictures
+    def to_clip(self, x: np.ndarray) -> np.ndarray:
+        """Marks the floats of (..., channels) that go to `lowest` or `highest`."""
+        return np.ones(x.shape, bool) if self.clips else is_marker(x, self.lowest, self.highest)
 
 
-def headers_of(pictures: Pictures, how: Decoding = PLAIN) -> list[Header]:
-    def header(picture: Picture) -> Header:
-        if isinstance(picture, Path):
-            return read_header(picture, how)
-        *depth, height, width, channels = np.atleast_3d(picture).shape
-        return Header(height, width, channels, _is_deep(picture), 1, *depth)
+def is_marker(x: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    """Marks the usual values for "no data" where they lie well outside their channel's range.
 
+    Above it they must lie further off, since a sensor that saturates writes the same values.
+    """
+    low, high = (np.reshape(end, (*[1] * (x.ndim - 1), -1)) for end in (low, high))
+    span = np.where(high > low, high - low, np.inf)
+    is_far = (x < low - span / 4) | (x > high + span)
+    is_far[is_far] = np.isin(x[is_far], MARKERS) | (abs(x[is_far]) >= HUGE)
+    return is_far
+
+
+def headers_of(pictures: Pictures, how: Decoding) -> list[Header]:
     if isinstance(whole := whole_of(pictures), np.ndarray):
-        return [header(picture) for picture in whole[:1]] * len(pictures)
-    return list(in_parallel(header, pictures, "Scanning"))
+        return [how.header(picture) for picture in whole[:1]] * len(pictures)
+    return list(in_parallel(how.header, pictures, "Scanning"))
 
 
 def _is_deep(array: np.ndarray) -> bool:
     return array.dtype.kind in "ui" and array.dtype != np.uint8
-
-
-def pixels_of(picture: Picture, how: Decoding) -> np.ndarray:
-    return read_image(picture, how) if isinstance(picture, Path) else picture
 
 
 def may_be_bytes(picture: Picture) -> bool:
@@ -138,23 +146,18 @@ def may_be_bytes(picture: Picture) -> bool:
 
 
 def is_prepared(pictures: Pictures, to: Preprocessing) -> bool:
-    if not isinstance(pictures, np.ndarray) or (pictures.dtype, pictures.shape[1:]) != (
-        to.dtype,
-        to.shape,
-    ):
+    is_array = isinstance(pictures, np.ndarray) and pictures.shape[1:] == to.shape
+    if not is_array or (array := np.asarray(pictures)).dtype != to.dtype or to.each_standardised:
         return False
-    if to.each_standardised or not (to.keeps_floats and len(pictures)):
-        return not to.each_standardised
-    ends = _ends_of(pictures, np.min, np.max)
-    return not (
-        np.isnan(ends).any() or (to.lowest and is_no_data(ends, to.lowest, to.highest).any())
-    )
+    return not (to.keeps_floats and len(array) and _needs_repair(array, to))
 
 
-def _ends_of(x: np.ndarray, least: Any, most: Any) -> np.ndarray:
-    """Gives each channel's least and greatest value, as (2, channels)."""
+def _needs_repair(x: np.ndarray, to: Preprocessing) -> bool:
     axes = tuple(range(x.ndim - 1))
-    return np.array([least(x, axes), most(x, axes)])
+    ends = np.array([x.min(axes), x.max(axes)])
+    if np.isnan(ends).any() or not to.lowest:
+        return bool(np.isnan(ends).any())
+    return bool(((ends < to.lowest) | (ends > to.highest)).any())
 
 
 def prepare(pictures: Pictures, to: Preprocessing) -> np.ndarray:
@@ -181,19 +184,16 @@ def prepared_pieces(pictures: Pictures, to: Preprocessing) -> Iterator[np.ndarra
 
 
 def prepare_one(picture: Picture, to: Preprocessing) -> np.ndarray:
-    if isinstance(picture, Path):
-        name, x = str(picture), read_image(picture, to.decoding)
-        deep = x.dtype != np.uint8
-        has_fourth_band = x.shape[2:] == (4,)  # and no opacity, which `read_image` has applied
-        x = x[..., :3] if has_fourth_band and to.channels in (1, 3) else x
-    else:
-        name, x, deep = "An array", picture, _is_deep(picture)
+    name, x = title_of(picture), to.decoding.pixels(picture)
+    deep = _is_deep(x) if isinstance(picture, np.ndarray) else x.dtype != np.uint8
+    if x is not picture and x.shape[2:] == (4,) and to.channels in (1, 3):
+        x = x[..., :3]  # a file's opacity has been applied, so this fourth band is another
     if x.ndim != len(to.shape):
         kind = "a volume" if x.ndim > 3 else "an image"
         raise CapsjaxError(f"{name} is {kind}, and the run takes {to.noun}. Use another config.")
     if to.depth:
         x = resampled(_as_floats(x, to, name), to.sides)
-        return standardised(x) if to.each_standardised else x
+        return _standardised(x) if to.each_standardised else x
     x = _as_floats(x, to, name) if to.keeps_floats else _as_bytes(x, to, name, deep)
     if x.shape[:2] != to.shape[:2]:
         size, bilinear = list(to.uncropped or to.sides)[::-1], Image.Resampling.BILINEAR
@@ -207,13 +207,23 @@ def _as_floats(x: np.ndarray, to: Preprocessing, name: str) -> np.ndarray:
     if x.shape[-1] != to.channels:
         raise _other_channels(x, to, name)
     x = x.astype(np.float32, copy=False)
-    ends = _ends_of(x, np.nanmin, np.nanmax)
-    if to.lowest and is_no_data(ends, to.lowest, to.highest).any():
-        far = is_no_data(x, to.lowest, to.highest)
-        # Many such values are more likely other units, of which the commands warn.
-        are_markers = len(np.unique(x[far])) <= 2 * MARKERS
-        x = np.where(far & are_markers, x.clip(to.lowest, to.highest), x).astype(np.float32)
+    if _needs_repair(x, to):
+        if not to.signal_length:  # in which NaN is padding
+            x = np.where(np.isnan(x), np.clip(0, to.lowest or 0, to.highest or 0), x)
+        x = np.where(to.to_clip(x), x.clip(to.lowest, to.highest), x) if to.lowest else x
+        x = x.astype(np.float32)
     return _at_full_length(x, to, name) if to.signal_length else x
+
+
+def _standardised(x: np.ndarray) -> np.ndarray:
+    """Gives each channel of one picture a mean of 0 and a variance of 1."""
+    result = np.empty(x.shape, np.float32)
+    for channel in range(x.shape[-1]):
+        own = np.subtract(
+            x[..., channel], np.float32(x[..., channel].mean(dtype=float)), result[..., channel]
+        )
+        own /= np.sqrt(sum(np.square(plane, dtype=float).sum() for plane in own) / own.size) or 1
+    return result
 
 
 def _at_full_length(x: np.ndarray, to: Preprocessing, name: str) -> np.ndarray:
@@ -222,8 +232,9 @@ def _at_full_length(x: np.ndarray, to: Preprocessing, name: str) -> np.ndarray:
         return x
     if x.shape[1] > 1 or count > length or not (to.padded or count == length):
         found = f"a length of {count:,}" if x.shape[1] == 1 else "an image"
+        most = "up to " if to.padded else ""
         raise CapsjaxError(
-            f"{name} has {found}, and the run's signals have {'up to ' * to.padded}{length:,} "
+            f"{name} has {found}, and the run's signals have {most}{length:,} "
             "values in time. Cut, pad or resample every signal to that length."
         )
     x = np.pad(x[:count], [(0, length - count), (0, 0), (0, 0)], constant_values=np.nan)
@@ -246,7 +257,7 @@ def _as_bytes(x: np.ndarray, to: Preprocessing, name: str, deep: bool) -> np.nda
     if x.dtype != np.uint8:
         low, high = _range_for(x, to, name) if deep else (0, 1)
         x = np.rint(np.clip((x.astype(np.float64) - low) / (high - low), 0, 1) * 255)
-        x = x.astype(np.uint8)
+        x = np.nan_to_num(x).astype(np.uint8)
     if x.shape[2] == 4 and to.channels != 4:
         x = from_pillow(Image.fromarray(x))
     if x.shape[2] == 3 and to.channels == 1:
@@ -275,10 +286,12 @@ def in_parallel(
     """Maps on every core, with a bar on a terminal if it takes over a second."""
 
     def run(start: int) -> list[Any]:
+        IN_SHELL.set(in_shell)  # which a new thread does not inherit
         return [function(items[row]) for row in range(start, min(start + chunk, len(items)))]
 
+    in_shell = IN_SHELL.get()
     threads, starts = min(16, os.cpu_count() or 1), range(0, len(items), chunk)
-    bar = tqdm(desc=verb, total=len(items), unit=" images", delay=1, leave=False, disable=None)
+    bar = tqdm(desc=verb, total=len(items), unit="", delay=1, leave=False, disable=None)
     with ThreadPoolExecutor(threads) as pool, bar:
         for first in range(0, len(starts), 4 * threads):  # in rounds, so that results never pile up
             for results in pool.map(run, starts[first : first + 4 * threads]):

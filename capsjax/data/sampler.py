@@ -4,6 +4,18 @@ from functools import lru_cache
 
 import numpy as np
 
+# Each random choice has a stream of its own under `data.split_seed`. Runs rely on those of
+# the share and of the scenes.
+STREAMS = {
+    "test": 0,
+    "validation": 1,
+    "share": 2,
+    "validation scenes": 3,
+    "test scenes": 4,
+    "other scenes": 5,
+    "folds": 6,
+}
+
 
 class Sampler:
     """Reads an endless series of shuffled epochs, or, if `balanced`, draws classes evenly."""
@@ -32,3 +44,12 @@ class Sampler:
 @lru_cache(maxsize=2)
 def _shuffled(seed: int, epoch: int, size: int) -> np.ndarray:
     return np.random.default_rng((seed, epoch)).permutation(size)
+
+
+def share_of_each_class(strata: np.ndarray, fraction: float, seed: tuple[int, ...]) -> np.ndarray:
+    """Picks at least one row of each class. With one seed, a larger share includes a smaller."""
+    rng, rows = np.random.default_rng(seed), []
+    for stratum in np.unique(strata):
+        members = rng.permutation(np.flatnonzero(strata == stratum))
+        rows.append(members[: max(1, round(fraction * len(members)))])
+    return np.sort(np.concatenate(rows))

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from capsjax.data.examples import Arrays, Examples, Field, Identity, Stored, pieces_of
+from capsjax.data.stored import Arrays, Examples, Field, Identity, Stored, pieces_of
 from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 

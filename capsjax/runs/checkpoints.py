@@ -13,7 +13,8 @@ from flax import serialization
 from capsjax.errors import CapsjaxError, argument, warn
 from capsjax.files import replace_text, replacing
 from capsjax.models.pretrained.base import FROZEN
-from capsjax.runs import old_formats
+from capsjax.runs.old_formats.format_1 import read_orbax
+from capsjax.runs.old_formats.settings import without_penalties
 
 KEPT = 3  # so that a damaged one, or even two, cost little
 ARRAYS, CHECKSUMS = "arrays.msgpack", "checksums.json"
@@ -69,7 +70,7 @@ class Checkpoints:
                     aside = self.directory / f"damaged-{bad}"
                     shutil.rmtree(aside, ignore_errors=True)
                     (self.directory / str(bad)).rename(aside)
-            return old_formats.without_penalties(_read(self.directory / str(step)))
+            return without_penalties(_read(self.directory / str(step)))
         if damaged:
             raise CapsjaxError(
                 f"Every checkpoint in {self.directory} is damaged. "
@@ -128,7 +129,7 @@ def _read(folder: Path) -> Tree:
             frozen = serialization.msgpack_restore((folder / FROZEN_ARRAYS).read_bytes())
             tree["state"]["variables"][FROZEN] = frozen
         return tree
-    return old_formats.read_orbax(folder)
+    return read_orbax(folder)
 
 
 def _checksum(file: Path) -> int:

@@ -12,7 +12,7 @@ from capsjax.config.schema import KEYS, OPEN_GROUPS, Options
 from capsjax.errors import CapsjaxError
 from capsjax.models import NETWORKS
 from capsjax.models.options import OTHER_KEYS, RULE_KEYS, blueprint, build_model
-from capsjax.runs import old_formats
+from capsjax.runs.old_formats.settings import upgraded_config
 from capsjax.tasks.own_losses import require_known
 
 # For a built-in network, each of these options is another spelling of a key.
@@ -56,7 +56,7 @@ def load_config(config: Any, overrides: Mapping[str, Any] | None = None) -> Conf
 
 def stored_config(values: Mapping[str, Any]) -> ConfigDict:
     """Reads what a run's config.json holds."""
-    config = _respelt(old_formats.upgraded_config(values))
+    config = _respelt(upgraded_config(values))
     drop_unused(config)
     return config
 

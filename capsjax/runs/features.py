@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from capsjax.data.cache import cached_array, find_cached
-from capsjax.data.examples import ByDigest, digests_of
 from capsjax.data.preprocess import Preprocessing
+from capsjax.data.stored import ByDigest, digests_of
 from capsjax.layers.notes import Note
 from capsjax.models.pretrained.base import FROZEN
 from capsjax.ops.kernels.fast_or_plain import for_platform, platform

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,17 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
+from capsjax.data.examples import EXAMPLES
+from capsjax.data.opening import Opener
+from capsjax.data.plan import PLAN, Plan, read_plan
+from capsjax.data.planned import Planned, opener_for
 from capsjax.errors import CapsjaxError, argument, warn
 from capsjax.files import replace_text, replacing
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.configs import stored_config
 from capsjax.runs.novelty import Calibration
+from capsjax.runs.old_formats.format_1 import opener_then
+from capsjax.runs.old_formats.settings import plan_then
 from capsjax.runs.record import FORMAT_VERSION, Record
 from capsjax.runs.seen import Trained, as_arrays, from_arrays
 
@@ -91,7 +98,10 @@ class RunFolder:
         """Marks the run unfinished, and records what it trains."""
         for name in ("summary.json", PREDICTIONS, GROUPS, ROBUSTNESS, _NOVELTY):
             (self.path / name).unlink(missing_ok=True)
-        self.write("run.json", record.to_json())
+        if not self.is_run():  # which marks the folder as ours
+            self.write("run.json", record.to_json())
+        data.planned.write(self.path)
+        self.write("run.json", record.to_json())  # after which an older folder is of this format
         self.write("config.json", config.to_dict())
         self.write("splits.json", data.held_out)
         with replacing(self.path / _SEEN) as file:
@@ -123,6 +133,34 @@ class RunFolder:
             return stored_config(values)
         except CapsjaxError as error:
             raise CapsjaxError(f"Cannot use {self.path / 'config.json'}. {error}") from None
+
+    def has_table(self) -> bool:
+        """Tells whether the folder is of a format that has examples.csv and plan.json."""
+        return self._read("run.json").get("format_version", 0) >= FORMAT_VERSION
+
+    def plan(self) -> Plan:
+        record = self.record()
+        if not self.has_table():
+            return plan_then(
+                self._read("run.json"), record.preprocessing, self.config(), self.held_out()
+            )
+        plan = read_plan(self.path / PLAN)
+        fields = asdict(plan.preprocessing)  # which an older run decodes in its own way
+        return replace(plan, preprocessing=replace(record.preprocessing, **fields))
+
+    def opener(self, plan: Plan, root: Path) -> Opener:
+        return opener_then(opener_for(plan, root), self.record().first_format)
+
+    def planned(self) -> Planned:
+        if not (self.path / EXAMPLES).is_file():
+            raise self._damaged(EXAMPLES)
+        table, _, opener = Planned.read(self.path)
+        return Planned(table, plan := self.plan(), self.opener(plan, opener.root))
+
+    def texts(self) -> dict[str, str]:
+        """Gives the files that say what the run trains on, for a process on another machine."""
+        files = (x for x in self.path.iterdir() if x.suffix in (".json", ".csv", ".npy", ".npz"))
+        return {x.name: x.read_bytes().decode("latin-1") for x in files}
 
     def held_out(self) -> dict[str, list]:
         return self._read("splits.json")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsjax.runs.batches import batch_for, in_batches
+from capsjax.runs.batches import batch_for
+from capsjax.runs.sliding import window_starts
 
 # A picture is cut into tiles of up to this many training images a side, which bounds the memory.
 # Tiles overlap by more than one, so that every object lies whole in some tile.
@@ -26,7 +27,7 @@ def locate(
     pictures: Iterable[tuple[np.ndarray, tuple[int, ...]]],
     known: tuple[int, ...],
     classes: int,
-    apply: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    apply: Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]],
     count: int,
 ) -> Located:
     """Gives each class its best score in any tile.
@@ -34,7 +35,7 @@ def locate(
     Args:
       pictures: `count` of them, each prepared at the scale of training, with its own size.
       known: the size of the training images.
-      apply: gives the scores and places of a batch of tiles.
+      apply: gives the scores and places of some tiles, as one batch of the size that it is given.
     """
     found = Located(np.full((count, classes), -1, "f"), np.zeros((count, classes, len(known)), "f"))
     tiles = (
@@ -46,7 +47,7 @@ def locate(
         most, size = max(1, BATCH_AREA * math.prod(known) // math.prod(shape[:-1])), 0
         while batch := list(itertools.islice(alike, most)):
             size = size or batch_for(len(batch), most)
-            (results,) = in_batches(apply, np.stack([x[-1] for x in batch]), size)
+            results = apply(np.stack([x[-1] for x in batch]), size)
             for (row, corner, scale, _), scores, places in zip(batch, *results, strict=True):
                 better = scores > found.scores[row]
                 found.scores[row, better] = scores[better]
@@ -55,10 +56,7 @@ def locate(
 
 
 def _tiles(image: np.ndarray, known: tuple[int, ...]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    sizes, starts = np.minimum(image.shape[:-1], np.multiply(known, TILE)), []
-    for room, side in zip(image.shape[:-1] - sizes, known, strict=True):
-        starts.append(
-            np.linspace(0, room, 1 + math.ceil(room / side / (TILE - OVERLAP)), dtype=int)
-        )
+    sizes = tuple(np.minimum(image.shape[:-1], np.multiply(known, TILE)).tolist())
+    starts = window_starts(image.shape[:-1], sizes, 1 - OVERLAP / TILE)
     for corner in map(np.array, itertools.product(*starts)):
         yield corner, image[tuple(map(slice, corner, corner + sizes))]

@@ -8,14 +8,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import pieces_of
 from capsjax.data.preprocess import Preprocessing
+from capsjax.data.stored import pieces_of
 from capsjax.models.options import build_model
-from capsjax.runs import old_formats
+from capsjax.runs.old_formats.pixels import preprocessing_from
+from capsjax.runs.old_formats.settings import upgraded_record
 from capsjax.tasks import TASKS, Task
 from capsjax.tasks.multi_label import MultiLabel
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SAMPLED = 1000  # training images, which show their range of brightness well enough
 
 
@@ -26,8 +27,7 @@ class Record:
     Attributes:
       examples: in all splits, whether used or not.
       brightness: the range of the training images' `Preprocessing.levels`.
-      first_format: the format in which the run began, by whose rules `old_formats` reads its data.
-      reading: what the reader settled about the data, as in `Source`.
+      first_format: the format in which the run began, which only `old_formats` acts on.
     """
 
     task: Task
@@ -36,18 +36,21 @@ class Record:
     examples: int
     brightness: tuple[float, float]
     first_format: int = FORMAT_VERSION
-    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Dataset, task: Task, earlier: "Record | None" = None) -> "Record":
-        first_format = earlier.first_format if earlier else FORMAT_VERSION
-        size, names = len(data.train.labels), task.class_names
+    def of(cls, data: Dataset, task: Task, first_format: int = FORMAT_VERSION) -> "Record":
+        size, examples = len(data.train.labels), int(np.count_nonzero(data.planned.table["split"]))
         sample = data.draw(np.arange(0, size, 1 + size // SAMPLED))
         levels = np.concatenate([data.preprocessing.levels(x["images"]) for x in pieces_of(sample)])
         brightness = float(levels.min()), float(levels.max())
-        fingerprint = old_formats.fingerprint(first_format, data, names)
-        of_data = data.preprocessing, fingerprint, data.examples, brightness
-        return cls(task, *of_data, first_format, data.settled)
+        return cls(
+            task,
+            data.preprocessing,
+            data.fingerprint(task.class_names),
+            examples,
+            brightness,
+            first_format,
+        )
 
     def to_json(self) -> dict[str, Any]:
         fields, task = dataclasses.asdict(self), stored_form(self.task)
@@ -56,10 +59,10 @@ class Record:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Record":
-        fields = old_formats.upgraded_record(fields)
+        fields = upgraded_record(fields)
         return cls(
             task=task_from({**fields["task"], "class_names": fields["class_names"]}),
-            preprocessing=Preprocessing.from_json(dict(fields["preprocessing"])),
+            preprocessing=preprocessing_from(fields["preprocessing"]),
             **_with_tuples({x.name: fields[x.name] for x in dataclasses.fields(cls)[2:]}),
         )
 

@@ -3,20 +3,24 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from capsjax.data.dataset import Prepared
-from capsjax.data.examples import Stored, pieces_of
+from capsjax.data.dataset import Dataset
+from capsjax.data.examples import codes_of, group_key
 from capsjax.data.preprocess import Preprocessing
-from capsjax.data.sketches import Sketches, Waves, has_sketches, near_copies, waves_of
-from capsjax.data.source import Part
-from capsjax.data.storing import is_large, store
+from capsjax.data.sketches import Sketches, differences, near_copies, seeks_copies, sketches_of
+from capsjax.data.stored import Stored
+from capsjax.data.storing import store
 from capsjax.errors import CapsjaxError
+from capsjax.runs.old_formats.pixels import preprocessing_from
 
 WHY = "the weights were trained on them, on copies of them or on others of their groups"
+COMPARED = 256  # namesakes, which show well enough whether they are the same pictures
+EDITED, RETOUCHED = 0.25, 0.1  # differences: half of that of unrelated pictures, and very little
+NOTHING = np.zeros(0, np.uint64)
 
 
 class Trained(NamedTuple):
@@ -26,83 +30,108 @@ class Trained(NamedTuple):
     Attributes:
       preprocessing: what the examples had been through, before any scene.
       digests, groups: of those examples, and of their groups' names.
-      sketches: by which to know them after compression or resizing, if they are images.
+      sketches: by which to know them after they have been changed.
+      kinds, names: for each sketch, a number for its label and a digest of its path or row.
     """
 
     preprocessing: Preprocessing
     digests: np.ndarray
-    groups: np.ndarray = np.zeros(0, np.uint64)
+    groups: np.ndarray = NOTHING
     sketches: Sketches | None = None
+    kinds: np.ndarray = NOTHING
+    names: np.ndarray = NOTHING
 
     @classmethod
-    def of(cls, examples: Prepared) -> "Trained":
-        stored, _, to = examples
-        sketches = waves_in(stored, to).sketches() if has_sketches(to) else None
-        return cls(to, np.unique(stored.digests), np.unique(_groups_of(stored)), sketches)
+    def of(cls, data: Dataset) -> "Trained":
+        train, (table, plan, _) = data.unstaged["train"], data.planned
+        table = table.used("train")
+        groups = _digests(map(group_key, set(table["group"].tolist()) - {""}))
+        sketches = sketches_of([train], plan.preprocessing, sought=False)
+        each = codes_of(table["label"]).astype(np.int32), _digests(train.identity.ids.tolist())
+        return cls(plan.preprocessing, np.unique(train.digests), np.unique(groups), sketches, *each)
 
-    def has(self, examples: Prepared, exactly: bool = False) -> np.ndarray:
+    def has(self, stored: Stored, to: Preprocessing, exactly: bool = False) -> np.ndarray:
         """Marks the training examples, and unless `exactly`, their copies and their groups."""
-        stored, pictures, to = examples
-        found = np.zeros(len(stored.labels), bool)
+        found, (ids, groups) = np.zeros(len(stored.labels), bool), stored.identity
         if not len(found):
             return found
-        if stored.identity.groups is not None and not exactly:
-            found |= np.isin(_groups_of(stored), self.groups)
-        if to != self.preprocessing:  # they must go through what that run's own did
+        if groups is not None and not exactly:  # an earlier release kept their names as they were
+            for names in (groups.tolist(), map(group_key, groups.tolist())):
+                found |= np.isin(_digests(names), self.groups) & (groups != ids.astype(str))
+        if to != self.preprocessing and stored.originals:  # they must go through what its own did
             try:
-                part = Part(pictures, stored.labels, stored.identity.ids)
-                to = self.preprocessing
-                stored = store(part, stored.labels, to, is_large(len(part), to))
+                stored = store(stored.originals.pictures, to := self.preprocessing)
             except CapsjaxError:  # that run cannot take these examples, so it has not had them
                 return found
         if self.sketches and not exactly:
-            found[near_copies(waves_in(stored, to), self.sketches)[0]] = True
+            sought = sketches_of([stored], to)
+            found[self._edited(sought, ids)] = True
+            if seeks_copies(to):
+                kinds = self.kinds if len(self.kinds) else np.zeros(len(self.sketches.signs), int)
+                found[near_copies(sought, self.sketches, kinds)[0]] = True
         return found | np.isin(stored.digests, self.digests)
+
+    def _edited(self, sought: Sketches, ids: np.ndarray) -> np.ndarray:
+        """Gives the rows that have a training example's name, and are that example after an edit.
+
+        New data may only be numbered as the old was. So a picture must be more like its namesake
+        than like any other, or most of the namesakes must be.
+        """
+        _, rows, theirs = np.intersect1d(_digests(ids.tolist()), self.names, return_indices=True)
+        if not (self.sketches and len(rows)):
+            return rows
+        signs, gaps = self.sketches.signs, []
+        rivals = signs[:: 1 + len(signs) // COMPARED]
+        for start in range(0, len(rows), COMPARED):
+            own = sought.strengths[rows[start : start + COMPARED]]
+            pair = differences(
+                own, signs[theirs[start : start + COMPARED]], turning=False
+            ).diagonal()
+            gaps.append(
+                np.where(pair <= differences(own, rivals, turning=False).min(1) + 1e-4, pair, 1)
+            )
+        gap = np.concatenate(gaps)
+        return (
+            rows
+            if np.mean(gap < EDITED) > 0.5
+            else rows[(gap < RETOUCHED) & (ids.dtype.kind == "U")]
+        )
 
 
 def unseen(
-    history: Sequence[Trained], examples: Prepared, is_published: bool = False
+    history: Sequence[Trained], stored: Stored, to: Preprocessing, exactly: bool = False
 ) -> np.ndarray:
-    """Marks the examples that may be scored. The first of `history` is the run's own.
-
-    A published test split stays whole, so that metrics compare, whatever copies its own training
-    split has. It loses only the very examples that some other run was trained on.
-    """
-    seen = np.zeros(len(examples.stored.labels), bool)
-    for trained in history[is_published:]:
-        seen |= trained.has(examples, exactly=is_published)
-    if is_published and seen.any():
-        seen &= ~history[0].has(examples, exactly=True)
+    """Marks the examples that may be scored. `to` is what they have been through."""
+    seen = np.zeros(len(stored.labels), bool)
+    for trained in history:
+        seen |= trained.has(stored, to, exactly)
     return ~seen
-
-
-def waves_in(stored: Stored, to: Preprocessing) -> Waves:
-    return waves_of((piece["images"] for piece in pieces_of(stored)), to)
 
 
 def as_arrays(history: Sequence[Trained]) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
-    for index, (to, digests, groups, sketches) in enumerate(history):
-        text = np.array(json.dumps(dataclasses.asdict(to)))
-        own = {"preprocessing": text, "digests": digests, "groups": groups}
-        own |= sketches._asdict() if sketches else {}
-        arrays |= {f"{name}_{index}": x for name, x in own.items()}
+    for index, trained in enumerate(history):
+        own = trained._asdict()
+        own |= sketches._asdict() if (sketches := own.pop("sketches")) else {}
+        own["preprocessing"] = np.array(json.dumps(dataclasses.asdict(trained.preprocessing)))
+        arrays |= {f"{name}_{index}": x for name, x in own.items() if name != "strengths"}
     return arrays
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Trained]:
     history: list[Trained] = []
     while f"digests_{(index := len(history))}" in arrays or not history:
-        to = Preprocessing.from_json(json.loads(arrays[f"preprocessing_{index}"].item()))
-        names = [f"{name}_{index}" for name in Sketches._fields]
-        sketches = Sketches(*(arrays[x] for x in names)) if names[0] in arrays else None
-        history.append(Trained(to, arrays[f"digests_{index}"], arrays[f"groups_{index}"], sketches))
+        own = {x.rpartition("_")[0]: arrays[x] for x in arrays if x.endswith(f"_{index}")}
+        to = preprocessing_from(json.loads(own["preprocessing"].item()))
+        none = np.zeros((len(own.get("signs", ())), 0), "f")
+        sketches = Sketches(*(own.get(x, none) for x in Sketches._fields)) if len(none) else None
+        each = (own.get(name, NOTHING) for name in ("kinds", "names"))
+        history.append(Trained(to, own["digests"], own["groups"], sketches, *each))
     return history
 
 
-def _groups_of(examples: Stored) -> np.ndarray:
-    """A run stores digests, since a group's name may be a patient's."""
-    names = () if examples.identity.groups is None else examples.identity.groups.tolist()
+def _digests(names: Iterable[object]) -> np.ndarray:
+    """A run's weights travel with digests, since a name may be a patient's."""
     return np.frombuffer(
         b"".join(hashlib.sha256(ascii(x).encode()).digest()[:8] for x in names), "<u8"
     )

@@ -6,28 +6,24 @@ axis.
 """
 
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from capsjax.data.image_files import Header
+from capsjax.data.formats.images import Header
 from capsjax.data.patches import cut_out, full_scale
+from capsjax.data.pictures import Picture, title_of
 from capsjax.data.preprocess import Preprocessing
 from capsjax.data.resampling import resampled_slabs
-from capsjax.data.source import Picture
 from capsjax.errors import IN_SHELL, CapsjaxError, by
 
 # The share of a window by which the next one moves on, by the number of axes. With a half, each
 # voxel of a volume would be computed eight times.
 STRIDES = {2: 0.5, 3: 0.75}
-SPREAD = (
-    1 / 8
-)  # of a window's side: the deviation of the bell by which it is weighted, as in nnU-Net
+SPREAD = 1 / 8  # of a window's side: the deviation of the bell that weights it, as in nnU-Net
 FAR = 1.5  # times the training pictures' size. Augmentation prepares a network for less.
 Slabs = Iterator[np.ndarray]
 
@@ -57,7 +53,7 @@ def working_size(
             flags = (
                 ("--resize", "--no-resize") if IN_SHELL.get() else ("resize=True", "resize=False")
             )
-            name = picture if isinstance(picture, Path) else "An image"
+            name = title_of(picture)
             raise CapsjaxError(
                 f"{name} is {by(header.sides)}, and the run trained on about "
                 f"{by(to.given_sides or ())}. If it shows the same view at another resolution, "
@@ -65,18 +61,18 @@ def working_size(
             )
     if resize or (resize is None and not to.windowed):
         return to.given_sides if to.windowed and to.given_sides else to.sides
-    return full_scale(header, to)
+    return full_scale(picture, header, to)
 
 
-def _starts(sides: tuple[int, ...], window: tuple[int, ...]) -> list[list[int]]:
-    """Spreads the windows evenly along each axis."""
-    rooms = (max(side - size, 0) for side, size in zip(sides, window, strict=True))
+def window_starts(
+    sides: tuple[int, ...], window: tuple[int, ...], stride: float = 0
+) -> list[list[int]]:
+    """Spreads windows evenly along each axis. Each moves on by at most the share `stride`."""
+    rooms = np.maximum(np.subtract(sides, window), 0)
+    counts = 1 + np.ceil(rooms / ((stride or STRIDES[len(window)]) * np.array(window)))
     return [
-        np.linspace(0, room, 1 + math.ceil(room / (STRIDES[len(window)] * size)))
-        .round()
-        .astype(int)
-        .tolist()
-        for room, size in zip(rooms, window, strict=True)
+        np.linspace(0, x, int(n)).round().astype(int).tolist()
+        for x, n in zip(rooms, counts, strict=True)
     ]
 
 
@@ -96,7 +92,7 @@ def slide(
     def windows() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         for whole in pictures:
             waiting.append(whole._replace(image=np.broadcast_to(0, whole.image.shape), mask=None))
-            for corner in itertools.product(*_starts(whole.image.shape[:-1], window)):
+            for corner in itertools.product(*window_starts(whole.image.shape[:-1], window)):
                 mask = (
                     None if whole.mask is None else cut_out(whole.mask, corner, window, True).copy()
                 )
@@ -117,7 +113,7 @@ def slide(
 def _blended(
     scores: Iterator[np.ndarray], sides: tuple[int, ...], window: tuple[int, ...]
 ) -> Slabs:
-    starts, bells = _starts(sides, window), []
+    starts, bells = window_starts(sides, window), []
     for side, size, own in zip(sides, window, starts, strict=True):
         bell = np.exp(-0.5 * ((np.arange(size) - (size - 1) / 2) / (SPREAD * size)) ** 2)[:side]
         total = np.zeros(side)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.data.examples import Stored
-from capsjax.data.mask_classes import indices_in
 from capsjax.data.preprocess import Preprocessing, headers_of, prepare_one
+from capsjax.data.stored import Stored
 from capsjax.runs.sliding import Whole, slide, working_size
 from capsjax.tasks.base import Statistics
 from capsjax.tasks.mask_metrics import compare
@@ -33,12 +32,12 @@ def mask_statistics(
             if size == to.sides:
                 yield Whole(examples.images[examples.rows[row]], header.sides, examples.labels[row])
             else:
-                mask = indices_in(masks[row], task.classes, size) if tells_masks else None
+                mask = task.masks.indices(masks[row], size) if tells_masks else None
                 yield Whole(prepare_one(pictures[row], to.at(size)), header.sides, mask)
 
     given = (x if tells_masks else x._replace(mask=None) for x in wholes())
     each = [
-        compare(slabs, indices_in(mask, task.classes), task.foreground, header.spacing)
+        compare(slabs, task.masks.indices(mask), task.foreground, header.spacing)
         for slabs, mask, header in zip(
             slide(given, to.sides, score, batch_size), masks, headers, strict=True
         )

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from capsjax.data.source import Part, Source
+from capsjax.data.pictures import Part
+from capsjax.data.plan import Plan
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.tasks.intervals import Estimates, Interval
@@ -20,6 +21,7 @@ Statistics = Mapping[str, np.ndarray]  # those of a whole split, with a row for 
 Metrics = dict[str, Any]
 Table = list[list[str]]
 OF_CLASS = "class_"  # begins the name of an estimate that has a column for each output
+UNDEFINED = "undefined"  # marks in a step's values the examples that have no headline metric
 
 
 class Metric(NamedTuple):
@@ -68,6 +70,8 @@ class Task(ABC):
       output_metrics: the metrics that a summary also has for each output.
       output_nouns: what an output is, in the singular and the plural.
       labels_are_masks: whether labels lie over their images, and so move with them.
+      has_amounts: whether a label may be a brightness, a size or a place, which augmenting changes.
+      groups_count: how a group counts, if it can be taken for one example.
       draws_evenly: whether training evens out strata of very different sizes.
       network_fields: what a built-in network must be told.
     """
@@ -76,6 +80,8 @@ class Task(ABC):
     output_metrics: ClassVar[tuple[Metric, ...]] = ()
     output_nouns: ClassVar[tuple[str, str]] = "class", "classes"
     labels_are_masks: ClassVar[bool] = False
+    has_amounts: ClassVar[bool] = False
+    groups_count: ClassVar[str] = "each group gets the mean of its predictions"
     draws_evenly: ClassVar[bool] = False
     network_fields: ClassVar[Mapping[str, Any]] = {}
     class_names: tuple[str, ...]
@@ -92,13 +98,12 @@ class Task(ABC):
     # Before training
 
     @classmethod
-    @abstractmethod
-    def of(cls, source: Source, parts: Mapping[str, Part], config: ConfigDict) -> Self:
-        """Makes the task for a source's three splits, or refuses their labels."""
+    def of(cls, plan: Plan, config: ConfigDict) -> Self:
+        return cls(plan.classes)
 
     @abstractmethod
     def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
-        """Turns the labels that a reader found into those that a batch of this `size` holds."""
+        """Turns the labels of a table of examples into those that a batch of this `size` holds."""
 
     def fitted(self, labels: np.ndarray) -> Self:
         """Adds whatever the task learns from the encoded training labels."""
@@ -106,7 +111,7 @@ class Task(ABC):
 
     @staticmethod
     def strata(labels: np.ndarray) -> np.ndarray:
-        """Gives each example, encoded or not, a kind of which every split should have its share."""
+        """Gives each example a kind, such as its class, from its encoded label."""
         return np.zeros(len(labels), int)
 
     @abstractmethod
@@ -145,6 +150,27 @@ class Task(ABC):
     def statistics(self, scores: Any, labels: Any) -> Values:
         """Gives what the metrics need of each example. That of the headline's name is logged."""
 
+    def logged(self, scores: Array, labels: Array) -> Values:
+        """Gives what a training step adds to its losses, for each example."""
+        return {self.headline.name: self.statistics(scores, labels)[self.headline.name]}
+
+    def redrawn(self, drawn: Array, batch: Batch) -> tuple[Array, Array]:
+        """Gives a decoder's pictures and the images that they must match.
+
+        If it drew a picture for each of an image's classes, it is their sum that must.
+        """
+        if drawn.ndim > batch["images"].ndim:
+            present = np.arange(drawn.shape[1])[None] < batch["labels"].sum(-1, keepdims=True)
+            drawn = (drawn * present[..., *[None] * (drawn.ndim - 2)]).sum(1)
+        return drawn, batch["images"]
+
+    def evaluated(self, output: Output, batch: Batch) -> tuple[Values, Array | None]:
+        """Gives what validation takes of each example, and any picture to show below it."""
+        drawn = output.reconstructions
+        return self.statistics(
+            output.scores, batch["labels"]
+        ), None if drawn is None else self.redrawn(drawn, batch)[0]
+
     # For a whole split
 
     def estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
@@ -154,3 +180,63 @@ class Task(ABC):
     def baselines(self, labels: np.ndarray) -> dict[str, float]:
         """Gives the metrics of a model that ignores its input."""
         return {}
+
+    def collapse(self, statistics: Statistics) -> str | None:
+        """If a model gives every example the same answer, says which, as in "the one class 'a'"."""
+        return None
+
+    def of_groups(self, statistics: Statistics, labels: Any, members: list[Any]) -> Any:
+        """Gives the statistics of each group as one example, or None if its labels differ."""
+        scores = statistics.get("scores", statistics.get("predictions"))
+        if scores is None or any((labels[rows] != labels[rows[0]]).any() for rows in members):
+            return None
+        means = np.array([scores[rows].mean(0) for rows in members])
+        found = self.statistics(means, labels[[rows[0] for rows in members]])
+        return {name: np.asarray(x) for name, x in found.items()}
+
+    def assessed(self, measured: Metrics, statistics: Statistics, labels: np.ndarray) -> Metrics:
+        """Adds whatever else `evaluate` reports of this task."""
+        return measured
+
+    # In words and tables
+
+    @property
+    def convention(self) -> str:
+        """This says how the metrics are defined, where that is not plain."""
+        return ""
+
+    def describe(self, labels: np.ndarray) -> tuple[str, str]:
+        """Gives a title and a line about the training labels, for the banner."""
+        return "Targets", ", ".join(self.class_names)
+
+    def remarks(self, summary: Metrics) -> str:
+        """Gives any sentence that should follow a run's headline metric."""
+        return self.convention
+
+    def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
+        """Lays out the result of `assess` as tables, each under any caption."""
+        table = [["", "model", "95% interval"]]
+        for x in self.metrics:
+            shown = x.show(measured[x.name]), x.show_range(measured[f"{x.name}_interval"])
+            table.append([x.title[0].upper() + x.title[1:], *shown])
+        tables, (noun, plural) = [(self.convention, table)], self.output_nouns
+        if self.output_metrics and self.num_outputs > 1:
+            rows = [[noun, *(x for y in self.output_metrics for x in (y.title, "95% interval"))]]
+            for name, own in measured[plural].items():
+                rows.append([name])
+                for x in self.output_metrics:
+                    rows[-1] += x.show(own[x.name]), x.show_range(own[f"{x.name}_interval"])
+            tables.append((f"Each {noun}", rows))
+        return tables
+
+    def outcomes(self, statistics: Statistics) -> dict[str, Any]:
+        """Gives the columns that say how a model did on each example."""
+        return {name: x for name, x in statistics.items() if x.ndim == 1}
+
+    def answers(self, scores: np.ndarray) -> list[Metrics]:
+        """Gives what the command `predict` prints for each example: any text, and then numbers."""
+        return [{"scores": dict(zip(self.class_names, x, strict=True))} for x in scores.tolist()]
+
+    def predictions(self, scores: np.ndarray) -> Any:
+        """Gives what `Run.predict` does."""
+        return self.predict(scores)

@@ -1,16 +1,10 @@
 """Gives a task's metrics for each group, and with the group as the unit, such as the patient."""
 
-from functools import singledispatch
-from typing import Any
-
 import numpy as np
 
-from capsjax.tasks.base import OF_CLASS, Metrics, Statistics, Task
+from capsjax.tasks.base import OF_CLASS, Metrics, Statistics, Table, Task
 from capsjax.tasks.class_metrics import ratio
-from capsjax.tasks.classification import Classification
 from capsjax.tasks.intervals import plain, with_intervals
-from capsjax.tasks.regression import Regression
-from capsjax.tasks.segmentation import Segmentation
 
 
 def by_group(
@@ -26,7 +20,7 @@ def by_group(
     names, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     members = np.split(np.argsort(group_of, kind="stable"), np.cumsum(sizes)[:-1])
     metrics = [x.name for x in task.metrics]
-    combined = combine(task, statistics, labels, members)
+    combined = task.of_groups(statistics, labels, members)
     if combined is None:
         parts = ({name: x[rows] for name, x in statistics.items()} for rows in members)
     else:
@@ -61,36 +55,27 @@ def by_group(
     }
 
 
-@singledispatch
-def combine(
-    task: Task, statistics: Statistics, labels: np.ndarray, members: list[np.ndarray]
-) -> Statistics | None:
-    """Gives the statistics of each group as one example, if it can be taken for one."""
-    return None
+def how_groups_count(task: Task, combined: bool) -> str:
+    return task.groups_count if combined else "these are the means of the groups' own metrics"
 
 
-@combine.register(Classification)
-@combine.register(Regression)
-def _(task: Task, statistics: Statistics, labels: Any, members: list[Any]) -> Any:
-    if any((labels[rows] != labels[rows[0]]).any() for rows in members):
-        return None
-    scores = statistics["scores" if "scores" in statistics else "predictions"]
-    means = np.array([scores[rows].mean(0) for rows in members])
-    found = task.statistics(means, labels[[rows[0] for rows in members]])
-    return {name: np.asarray(x) for name, x in found.items()}
-
-
-@combine.register
-def _(
-    task: Segmentation, statistics: Statistics, labels: np.ndarray, members: list[np.ndarray]
-) -> Any:
-    """The pixels of a group's images count together, as those of a volume's slices should."""
-
-    def summed(values: Any) -> np.ndarray:
-        totals: Any = [np.nansum(values[rows], 0) for rows in members]
-        return np.array(totals)
-
-    sums = {name: summed(x) for name, x in statistics.items()}
-    for name in ("auc", "hd95"):  # which cannot be added up, and are means over the images
-        sums[name] = ratio(sums[name], summed(~np.isnan(statistics[name])))
-    return sums | task.of_each_image(sums)
+def group_tables(task: Task, measured: Metrics) -> list[tuple[str, Table]]:
+    """Lays out the result of `by_group`. The last table has a row for each group."""
+    if "per_group" not in measured:
+        return []
+    overall, each = measured["per_group"], measured["each_group"]
+    rows = [
+        [x.title, x.show(overall[x.name]), x.show_range(overall[f"{x.name}_interval"])]
+        for x in task.metrics
+    ]
+    # One prediction has no more than its error, or whether it is right.
+    is_one_answer = overall["combined"] and task.groups_count == Task.groups_count
+    shown = task.metrics[: 1 if is_one_answer else None]
+    own = [
+        [name, f"{x['examples']:,}", *(y.show(x[y.name]) for y in shown)]
+        for name, x in each.items()
+    ]
+    how = how_groups_count(task, overall["combined"])
+    caption = f"With each of the {len(each):,} groups counted once, {how}."
+    header = ["group", "examples", *(x.title for x in shown)]
+    return [(caption, [["", "model", "95% interval"], *rows]), ("Each group", [header, *own])]

@@ -1,19 +1,21 @@
 """One class for each image. Labels and predictions are class indices, (examples,)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from capsjax.data.source import Part, Source
-from capsjax.errors import CapsjaxError, listing, setting, warn
+from capsjax.data.pictures import Part
+from capsjax.data.plan import Plan
+from capsjax.errors import CapsjaxError, listing, setting
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.tasks import class_metrics, losses
-from capsjax.tasks.base import OF_CLASS, Metric, Statistics, Task, Values
+from capsjax.tasks.base import OF_CLASS, Metric, Metrics, Statistics, Table, Task, Values
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES
 
@@ -21,10 +23,10 @@ AUC = Metric("auc", higher_is_better=True, is_share=False, is_fraction=True, spe
 
 
 def share(name: str) -> Metric:
-    return Metric(name, higher_is_better=True, is_share=True, spelling="F1" * (name == "f1"))
+    return Metric(name, higher_is_better=True, is_share=True, spelling="F1" if name == "f1" else "")
 
 
-def name_of(label: Any, class_names: Sequence[str]) -> str:
+def label_text(label: Any, class_names: Sequence[str]) -> str:
     """Spells one image's label or prediction, which is an index or a row of booleans."""
     indices = np.flatnonzero(label).tolist() if np.ndim(label) else [label]
     return " + ".join(class_names[index] for index in indices) or "(none)"
@@ -59,8 +61,8 @@ class Classification(Task):
         return self.class_names.index(self.positive_class or self.class_names[1])
 
     @classmethod
-    def of(cls, source: Source, parts: Mapping[str, Part], config: ConfigDict) -> Self:
-        task, name = cls(cls.names_in(source, parts)), config.data.positive_class
+    def of(cls, plan: Plan, config: ConfigDict) -> Self:
+        task, name = cls(plan.classes), config.data.positive_class
         if name is not None and not (task.is_binary and name in task.class_names):
             raise CapsjaxError(
                 f"The positive class {name!r} must be one of exactly two, and the classes are "
@@ -68,55 +70,9 @@ class Classification(Task):
             )
         return replace(task, positive_class=name)
 
-    @classmethod
-    def names_in(cls, source: Source, parts: Mapping[str, Part]) -> tuple[str, ...]:
-        present = {name: cls.classes_in(part) for name, part in parts.items()}
-        names = present["train"]
-        for split, labels in present.items():
-            if extra := sorted(labels - names):
-                raise CapsjaxError(
-                    f"The train split lacks {_classes(extra)}, which the {split} split has. "
-                    "Check the spelling, or add training images."
-                )
-        if not names:
-            raise CapsjaxError(
-                "Every training label is a row of zeros. Mark the classes with ones."
-            )
-        if len(names) < 2:
-            raise CapsjaxError(f"The only class is {listing(names)}. Give at least two.")
-        for split, labels in present.items():
-            if labels and (lacking := sorted(names - labels)):
-                warn(f"The {split} split lacks {_classes(lacking)}, so its metrics cover the rest.")
-        if source.class_names:
-            return tuple(name for name in dict.fromkeys(source.class_names) if name in names)
-        if all(name.removeprefix("-").isdecimal() for name in names):
-            return tuple(sorted(names, key=lambda name: (int(name), name)))
-        return tuple(sorted(names))
-
-    @classmethod
-    def classes_in(cls, part: Part) -> set[str]:
-        """Gives the names of the classes that occur in a part."""
-        if part.task != "classification":
-            raise CapsjaxError(
-                f"This run gives each image one class, but the data has "
-                f"{part.task.replace('_', '-')} targets. Give each image one label, or train "
-                f"another run with {setting('task')} unset."
-            )
-        return set(part.labels.tolist())
-
-    def numbers_for(self, part: Part) -> dict[str, int]:
-        """Gives the index of each class in a part, and refuses any that the task lacks."""
-        number = {name: index for index, name in enumerate(self.class_names)}
-        if unknown := sorted(self.classes_in(part) - set(number)):
-            raise CapsjaxError(
-                f"The run has no class named {listing(map(repr, unknown))}. "
-                f"Rename or remove it: the classes are {listing(self.class_names)}."
-            )
-        return number
-
     def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
-        number = self.numbers_for(part)
-        return np.array([number[name] for name in part.labels.tolist()], np.int32)
+        number = {name: index for index, name in enumerate(self.class_names)}
+        return np.array([number[name] for name in part.labels[:, 0].tolist()], np.int32)
 
     @staticmethod
     def strata(labels: np.ndarray) -> np.ndarray:
@@ -190,6 +146,73 @@ class Classification(Task):
         share = counts.max() / len(labels)
         return {"majority_baseline": float(share), "balanced_baseline": float(balanced)}
 
+    def collapse(self, statistics: Statistics) -> str | None:
+        said, present = statistics["said"], statistics["present"]
+        if (said == said[0]).all() and not (present == present[0]).all():
+            return f"the one class {label_text(said[0], self.class_names)!r}"
+        return None
 
-def _classes(names: list[str]) -> str:
-    return f"the class{'es' * (len(names) > 1)} {listing(map(repr, names))}"
+    def confusions(self, scores: np.ndarray, labels: np.ndarray) -> list[list[int]] | None:
+        """Counts images, with a row for each true class and a column for each prediction."""
+        cells = np.bincount(
+            labels.astype(int) * self.num_outputs + self.predict(scores),
+            minlength=self.num_outputs**2,
+        )
+        return cells.reshape(self.num_outputs, -1).tolist()
+
+    def assessed(self, measured: Metrics, statistics: Statistics, labels: np.ndarray) -> Metrics:
+        for name, count in zip(self.class_names, self.marks(labels).sum(0).tolist(), strict=True):
+            measured["classes"][name] = {"examples": count, **measured["classes"][name]}
+        if self.is_binary:
+            measured["positive_class"] = self.class_names[self.positive]
+        return {**measured, "confusion_matrix": self.confusions(statistics["scores"], labels)}
+
+    @property
+    def convention(self) -> str:
+        """Says which classes sensitivity, specificity and F1 are of."""
+        if self.is_binary:
+            return f"The positive class is {self.class_names[self.positive]!r}."
+        return "AUC, sensitivity, specificity and F1 are means over the classes."
+
+    def describe(self, labels: np.ndarray) -> tuple[str, str]:
+        sizes = zip(self.class_names, self.marks(labels).sum(0), strict=True)
+        return "Classes", f"{self.num_outputs}: {listing(f'{name} ({n:,})' for name, n in sizes)}"
+
+    def remarks(self, summary: Metrics) -> str:
+        chance = summary.get("balanced_baseline")  # which a run of format 1 lacks
+        return (
+            (f"{self.convention} " if "test_f1" in summary else "")
+            + f"Majority-class baseline {summary['majority_baseline']:.2%}"
+            + ("." if chance is None else f", and {chance:.2%} in balanced accuracy.")
+        )
+
+    def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
+        ((_, overall),) = super().tables(measured)
+        baselines = [f"{measured[f'{x}_baseline']:.2%}" for x in ("majority", "balanced")]
+        for row, cell in zip_longest(overall, ["majority-class baseline", *baselines]):
+            row.append(cell or "")
+        first = next(iter(measured["classes"].values()))
+        each = [*map(share, ("precision", "recall", "specificity", "f1", "accuracy")), AUC]
+        each = [x for x in each if x.name in first and not (x is AUC and self.is_binary)]
+        rows = [["class", "images", *(x.title for x in each)]]
+        for name, own in measured["classes"].items():
+            rows.append([name, f"{own['examples']:,}", *(x.show(own[x.name]) for x in each)])
+            rows.append(["", "", *(x.show_range(own[f"{x.name}_interval"]) for x in each)])
+        tables = [(self.convention, overall), ("Each class, above its 95% intervals", rows)]
+        if counts := measured["confusion_matrix"]:
+            rows = [[name, *map(str, x)] for name, x in zip(self.class_names, counts, strict=True)]
+            caption = "Confusion matrix: a row for each true class, a column for each prediction"
+            tables.append((caption, [["", *self.class_names], *rows]))
+        return tables
+
+    def outcomes(self, statistics: Statistics) -> dict[str, Any]:
+        keys = {"label": "present", "prediction": "said"}
+        named = {
+            k: [label_text(x, self.class_names) for x in statistics[v]] for k, v in keys.items()
+        }
+        scores = zip(self.class_names, statistics["scores"].T, strict=True)
+        return named | {f"score_{name}": x for name, x in scores}
+
+    def answers(self, scores: np.ndarray) -> list[Metrics]:
+        pairs = zip(self.predict(scores), super().answers(scores), strict=True)
+        return [{"class": label_text(said, self.class_names), **answer} for said, answer in pairs]

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from ml_collections import ConfigDict
@@ -41,21 +40,9 @@ def all_losses(
 
 
 def _redrawing_error(task: Task, drawn: Array, batch: Batch) -> Array:
-    labels, images = batch["labels"], batch["images"]
     if "objects" in batch:  # each class is redrawn alone, against its own image
         return losses.reconstruction_loss(drawn, batch["objects"])
-    if task.labels_are_masks:  # only the objects are redrawn
-        counted = jnp.isin(labels, np.flatnonzero(getattr(task, "foreground", True)))[..., None]
-        return losses.reconstruction_loss(drawn * counted, images * counted)
-    return losses.reconstruction_loss(whole_picture(drawn, labels, images.ndim), images)
-
-
-def whole_picture(drawn: Array, labels: Array, axes: int) -> Array:
-    """If a decoder drew a picture for each of an image's classes, adds those up."""
-    if drawn.ndim == axes:
-        return drawn
-    present = jnp.arange(drawn.shape[1])[None] < labels.sum(-1, keepdims=True)
-    return jnp.sum(drawn * present[..., *[None] * (axes - 1)], 1)
+    return losses.reconstruction_loss(*task.redrawn(drawn, batch))
 
 
 def class_loss(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from capsjax.data.mask_files import IGNORED
+from capsjax.data.formats.masks import IGNORED
 
 # The AUC counts scores in this many steps of their logit, which gives it to about four decimals.
 STEPS, LARGEST_LOGIT = 4096, 16

@@ -1,7 +1,6 @@
 """Any number of classes for each image. Labels and predictions are booleans (examples, classes)."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,11 +9,12 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from capsjax.data.source import Part, Source
-from capsjax.errors import CapsjaxError, setting
+from capsjax.data.examples import classes_in
+from capsjax.data.pictures import Part
+from capsjax.errors import CapsjaxError, setting, warn
 from capsjax.models import NETWORKS
 from capsjax.models.anatomy import Anatomy
-from capsjax.tasks.base import Metric, Statistics
+from capsjax.tasks.base import Metric, Metrics, Statistics, Table
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES
@@ -34,33 +34,11 @@ class MultiLabel(Classification):
     has_one_class = draws_evenly = False
     label_counts: tuple[int, int] = (1, 1)
 
-    @classmethod
-    def names_in(cls, source: Source, parts: Mapping[str, Part]) -> tuple[str, ...]:
-        train = parts["train"]
-        if train.task == "multi_label" and (train.labels.sum(1) == 1).all():
-            raise CapsjaxError(
-                "Each training image has one class, but some held-out image has several or none. "
-                "Correct its label, or add such images to the training split."
-            )
-        return super().names_in(source, parts)
-
-    @classmethod
-    def classes_in(cls, part: Part) -> set[str]:
-        """Rows of zeros and ones name their classes by column, from 0."""
-        if part.task != "multi_label":
-            return super().classes_in(part)
-        return set(map(str, np.flatnonzero(part.labels.any(0))))
-
     def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
-        if part.task != "multi_label":
-            return super().marks(super().encode(part, size))
-        columns = set(map(str, range(part.labels.shape[1])))
-        if len(columns) == self.num_outputs and columns != set(self.class_names):
-            return part.labels  # a column for each class, as `predict` gives them
-        number, labels = self.numbers_for(part), np.zeros((len(part), self.num_outputs), bool)
-        for name in self.classes_in(part):
-            labels[:, number[name]] = part.labels[:, int(name)]
-        return labels
+        each = (classes_in(label, part.task) for label in part.labels[:, 0].tolist())
+        return np.array([[x in own for x in self.class_names] for own in each], bool).reshape(
+            len(part), self.num_outputs
+        )
 
     def fitted(self, labels: np.ndarray) -> Self:
         counts = labels.sum(1)
@@ -127,3 +105,33 @@ class MultiLabel(Classification):
         """Adds the mean of the labels' own accuracies, which is what MedMNIST reports."""
         found = super().estimates(statistics, weights)
         return found | {"label_accuracy": found["class_accuracy"].mean(1)}
+
+    def confusions(self, scores: np.ndarray, labels: np.ndarray) -> None:
+        return None
+
+    def assessed(self, measured: Metrics, statistics: Statistics, labels: np.ndarray) -> Metrics:
+        counts = labels.sum(1)
+        if beyond := np.sum(counts != counts.clip(*self.label_counts)):
+            warn(
+                f"The run predicts {self.span} classes for each image, as in its training, so it "
+                f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "
+                "Go by each class's metrics, or train on such images."
+            )
+        return super().assessed(measured, statistics, labels)
+
+    def describe(self, labels: np.ndarray) -> tuple[str, str]:
+        title, line = super().describe(labels)
+        return title, f"{line}; an image has {self.span}, and all must be right"
+
+    def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
+        (about, overall), *rest = super().tables(measured)
+        caption = (
+            "Accuracy needs all of an image's classes right, and label accuracy is the mean over "
+            f"labels.\nBalanced accuracy is mean recall. {about}"
+        )
+        return [(caption, overall), *rest]
+
+    def answers(self, scores: np.ndarray) -> list[Metrics]:
+        names = np.array(self.class_names)
+        pairs = zip(self.predict(scores), super().answers(scores), strict=True)
+        return [{"class": x["class"], "classes": names[said].tolist(), **x} for said, x in pairs]

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from capsjax.data.source import Part, Source
+from capsjax.data.pictures import Part
 from capsjax.errors import CapsjaxError, listing
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.tasks import losses
-from capsjax.tasks.base import OF_CLASS, Metric, Statistics, Task, Values
+from capsjax.tasks.base import OF_CLASS, Metric, Metrics, Statistics, Table, Task, Values
 from capsjax.tasks.class_metrics import mean_over, ratio
 from capsjax.tasks.intervals import Estimates, plain
 from capsjax.tasks.own_losses import own_loss
@@ -23,6 +23,7 @@ RMSE = Metric("rmse", higher_is_better=False, is_share=False, is_root=True, spel
 MAE = Metric("mae", higher_is_better=False, is_share=False, spelling="MAE")
 R2 = Metric("r2", higher_is_better=True, is_share=False, spelling="R²")
 LOSSES: dict[str, Any] = {"squared_error": jnp.square, "absolute_error": jnp.abs}
+CONSTANT = 1e-3  # predictions that vary by less than this share of the targets tell nothing apart
 ROUNDING = 1e-12  # a variance under this share of the mean square is float64's rounding
 
 
@@ -37,6 +38,7 @@ class Regression(Task):
 
     headline = RMSE
     output_metrics = RMSE, MAE, R2
+    has_amounts = True
     output_nouns = "target", "targets"
     network_fields: ClassVar[Mapping[str, Any]] = {"regresses": True}
     mean: tuple[float, ...] = ()
@@ -51,19 +53,13 @@ class Regression(Task):
         """Counts the leading digits that all targets have in common, as years and times do."""
         return int(np.log10(np.max(np.abs(self.mean) / self.deviation).clip(1)))
 
-    @classmethod
-    def of(cls, source: Source, parts: Mapping[str, Part], config: ConfigDict) -> Self:
-        count = parts["train"].labels.shape[1]
-        numbered = [f"target_{index}" for index in range(count)] if count > 1 else ["target"]
-        return cls(tuple(source.class_names or numbered))
-
     def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
         if part.labels.shape[1] != self.num_outputs:
             raise CapsjaxError(
                 f"The data has {part.labels.shape[1]} targets for each example, and the run "
                 f"predicts {self.num_outputs}: {listing(self.class_names)}. Give exactly those."
             )
-        return part.labels
+        return part.labels.astype(np.float64)
 
     def fitted(self, labels: np.ndarray) -> Self:
         if constant := [
@@ -119,3 +115,47 @@ class Regression(Task):
         statistics: Any = self.statistics(np.broadcast_to(self.mean, labels.shape), labels)
         measured = plain(self.estimates(statistics, np.ones((1, len(labels)))))
         return {f"mean_baseline_{x.name}": measured[x.name] for x in self.metrics}
+
+    def collapse(self, statistics: Statistics) -> str | None:
+        said, true = (np.ptp(statistics[key], 0) for key in ("predictions", "targets"))
+        first = listing(f"{x:.4g}" for x in statistics["predictions"][0])
+        return f"about {first}" if (said < CONSTANT * true).all() else None
+
+    @property
+    def convention(self) -> str:
+        return "Each metric is the mean of the targets' own." if self.num_outputs > 1 else ""
+
+    def describe(self, labels: np.ndarray) -> tuple[str, str]:
+        digits = 4 + self.shared_digits
+        each = zip(self.class_names, labels.min(0), labels.max(0), self.mean, strict=True)
+        spans = (
+            f"{name} (from {low:.{digits + 2}g} to {high:.{digits + 2}g}, mean {mean:.{digits}g})"
+            for name, low, high, mean in each
+        )
+        return "Regression", f"of {listing(spans)}"
+
+    def remarks(self, summary: Metrics) -> str:
+        shown = (f"{x.title} {x.show(summary[f'mean_baseline_{x.name}'])}" for x in self.metrics)
+        return f"{self.convention} Predicting the training mean gives {', '.join(shown)}."
+
+    def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
+        tables = super().tables(measured)
+        baselines = (x.show(measured[f"mean_baseline_{x.name}"]) for x in self.metrics)
+        for row, cell in zip(tables[0][1], ["predicting the mean", *baselines], strict=True):
+            row.append(cell)
+        return tables
+
+    def outcomes(self, statistics: Statistics) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        for index, name in enumerate(self.class_names):
+            suffix = f"_{name}" if self.num_outputs > 1 else ""
+            columns[f"label{suffix}"] = statistics["targets"][:, index]
+            said = statistics["predictions"][:, index]
+            columns[f"prediction{suffix}"] = [f"{x:.{7 + self.shared_digits}g}" for x in said]
+        return columns
+
+    def answers(self, scores: np.ndarray) -> list[Metrics]:
+        return [{"values": answer["scores"]} for answer in super().answers(scores)]
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0] if self.num_outputs == 1 else scores

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,16 +12,18 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from capsjax.data.mask_classes import NONE, Classes, classes_in, indices_of
-from capsjax.data.mask_files import IGNORED
-from capsjax.data.source import Part, Source
-from capsjax.errors import CapsjaxError, setting
+from capsjax.data.formats.masks import IGNORED
+from capsjax.data.mask_values import MaskValues
+from capsjax.data.pictures import Part
+from capsjax.data.plan import Plan
+from capsjax.data.preprocess import in_parallel
+from capsjax.errors import CapsjaxError, listing, setting
 from capsjax.memory import require_memory
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.ops.losses import dice_loss
 from capsjax.tasks import losses
-from capsjax.tasks.base import OF_CLASS, Metric, Statistics, Task, Values
+from capsjax.tasks.base import OF_CLASS, UNDEFINED, Batch, Metric, Statistics, Task, Values
 from capsjax.tasks.class_metrics import mean_over, ratio
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES, own_loss
@@ -39,22 +42,16 @@ PIXEL_ACCURACY = Metric("pixel_accuracy", higher_is_better=True, is_share=True)
 
 @dataclass(frozen=True)
 class Segmentation(Task):
-    """A class is named by its value in the masks.
-
-    Attributes:
-      ignored: the value of the pixels that count in neither the loss nor the metrics.
-      by_colour: whether a palette's colours tell the classes apart, and not its indices.
-      background: the class that Dice and IoU leave out, if there is one.
-      smoothed: whether a value between the two classes' counts as the nearer one.
-    """
+    """Its fields are those of `MaskValues`."""
 
     headline = OVERLAPS[0]
     output_metrics = *OVERLAPS, _fraction("sensitivity", ""), _fraction("auc", "pixel AUC"), HD95
     labels_are_masks = True
     network_fields: ClassVar[Mapping[str, Any]] = {"segments": True}
-    ignored: str | None = None
-    by_colour: bool = False
+    groups_count = "each group's pixels count together"
+    values: dict[str, str | None] = field(default_factory=dict, hash=False)
     background: str | None = "0"
+    by_colour: bool = False
     smoothed: bool = False
 
     @property
@@ -62,31 +59,25 @@ class Segmentation(Task):
         pooled = (_fraction(f"pooled_{x.name}", f"pooled {x.title}") for x in OVERLAPS)
         return *self.output_metrics, *pooled, PIXEL_ACCURACY
 
-    @property
-    def classes(self) -> Classes:
-        return Classes(**asdict(self))
+    @cached_property
+    def masks(self) -> MaskValues:
+        return MaskValues(**asdict(self))
 
     @property
     def foreground(self) -> np.ndarray:
-        return np.array(self.class_names) != self.background
+        return self.masks.foreground
 
     @classmethod
-    def of(cls, source: Source, parts: Mapping[str, Part], config: ConfigDict) -> Self:
-        if parts["train"].task != "segmentation":
-            raise CapsjaxError(
-                f"Found no masks among {source.description}. Give each image one, or use "
-                "another config."
-            )
-        masks, keys = [mask for part in parts.values() for mask in part.labels], config.data
-        ignored, background = source.settled.get("ignored", keys.ignore_label), keys.background
-        if source.settled.get("unlabelled", NONE) != NONE:  # so every class is an object
-            background = background or NONE
-        return cls(*classes_in(masks, ignored, background, keys.smoothed))
+    def of(cls, plan: Plan, config: ConfigDict) -> Self:
+        return cls(**asdict(plan.masks))
 
     def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
         remedy = f"Lower {setting('data.image_size')}, or use fewer images."
         require_memory(2 * len(part) * math.prod(size), f"{len(part):,} masks", remedy)
-        return indices_of(part.labels, size, self.classes)
+        each = in_parallel(
+            lambda mask: self.masks.indices(mask, size), part.labels, "Loading masks"
+        )
+        return np.array(list(each), np.uint8).reshape(-1, *size)
 
     def choose_loss(self, anatomy: Anatomy, config: ConfigDict) -> str:
         if anatomy.output.scores.shape[1:-1] != anatomy.image_shape[:-1]:
@@ -130,6 +121,22 @@ class Segmentation(Task):
         counts = {name: x.sum(tuple(range(2, x.ndim))) for name, x in marks.items()}
         return counts | self.of_each_image(counts)
 
+    def logged(self, scores: Array, labels: Array) -> Values:
+        """An image that rightly has no object has no metric."""
+        dice = self.statistics(scores, labels)["dice"]
+        return {"dice": jnp.nan_to_num(dice), UNDEFINED: jnp.isnan(dice)}
+
+    def redrawn(self, drawn: Array, batch: Batch) -> tuple[Array, Array]:
+        """Only the objects are redrawn."""
+        counted = jnp.isin(batch["labels"], np.flatnonzero(self.foreground))[..., None]
+        return drawn * counted, batch["images"] * counted
+
+    def evaluated(self, output: Output, batch: Batch) -> tuple[Values, Array | None]:
+        """The host joins the scores of several windows into whole masks."""
+        return {"scores": output.scores}, self.predict(output.scores)[..., None] / (
+            self.num_outputs - 1
+        )
+
     def of_each_image(self, statistics: Mapping[str, Any]) -> dict[str, Any]:
         """Gives Dice and IoU as means over the classes, but the background, that are in the mask
         or the prediction. An image that rightly has none of them gets NaN.
@@ -170,3 +177,53 @@ class Segmentation(Task):
                 ratio(*(weights @ x for x in shares[name])), objects
             )
         return estimates
+
+    def collapse(self, statistics: Statistics) -> str | None:
+        said, present = (statistics[key].any(0) for key in ("said", "present"))
+        if said.sum() == 1 < present.sum():
+            return f"the one class {self.class_names[said.argmax()]!r}"
+        return None
+
+    def of_groups(
+        self, statistics: Statistics, labels: np.ndarray, members: list[np.ndarray]
+    ) -> Any:
+        """The pixels of a group's images count together, as those of a volume's slices should."""
+
+        def summed(values: Any) -> np.ndarray:
+            totals: Any = [np.nansum(values[rows], 0) for rows in members]
+            return np.array(totals)
+
+        sums = {name: summed(x) for name, x in statistics.items()}
+        for name in ("auc", "hd95"):  # which cannot be added up, and are means over the images
+            sums[name] = ratio(sums[name], summed(~np.isnan(statistics[name])))
+        return sums | self.of_each_image(sums)
+
+    @property
+    def convention(self) -> str:
+        background = f" All leave out the background, {self.background}." if self.background else ""
+        return (
+            "A class's metrics are means over the images that have it, truly or as predicted, and "
+            "the overall ones are means over the classes. Pooled, they count all pixels. HD95 is "
+            "the 95th-percentile Hausdorff distance, in pixels, or for NIfTI files in millimetres."
+            + background
+        )
+
+    def describe(self, labels: np.ndarray) -> tuple[str, str]:
+        counts = [np.bincount(mask.ravel(), minlength=IGNORED + 1) for mask in labels]
+        shares = np.sum(counts, 0) / labels.size
+        each = (f"{name} ({x:.1%})" for name, x in zip(self.class_names, shares, strict=False))
+        ignored = f"; {shares[IGNORED]:.1%} of the pixels do not count" if shares[IGNORED] else ""
+        if ignored and (void := [x for x, name in self.values.items() if name is None]):
+            ignored += f", as {listing(void)} is ignored"
+        background = "no class" if self.foreground.all() else self.background
+        return (
+            "Masks",
+            f"{self.num_outputs} classes: {listing(each)}; {background} is the background{ignored}",
+        )
+
+    def outcomes(self, statistics: Statistics) -> dict[str, Any]:
+        """An image that rightly has no object has no metrics."""
+        return {
+            x.name: np.where(np.isnan(statistics[x.name]), "", statistics[x.name].astype(str))
+            for x in OVERLAPS
+        }

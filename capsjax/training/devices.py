@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from capsjax.data.examples import Examples
+from capsjax.data.stored import Examples
 from capsjax.errors import CapsjaxError, setting
 from capsjax.layers.standardiser import DEVICE_AXIS
 from capsjax.memory import require_memory

@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import bytes_in, in_pieces, read_all
 from capsjax.data.sampler import Sampler
+from capsjax.data.stored import bytes_in, in_pieces, read_all
 from capsjax.ops.kernels.fast_or_plain import platform
 from capsjax.runs.features import FrozenFeatures
 from capsjax.tasks.base import Batch
@@ -80,7 +80,7 @@ class Feed:
 
 def features_last(config: ConfigDict) -> bool:
     """Tells whether an image has the same pixels in every step, and so the same frozen features."""
-    amounts = (x for key, x in config.augment.items() if key != "fill")
+    amounts = (x for key, x in config.augment.items() if key not in ("fill", "classes_only"))
     return config.scene.name is None and not config.data.patches and not any(amounts)
 
 

@@ -18,12 +18,12 @@ from flax import serialization
 
 from capsjax.errors import Diverged, Stopped, argument, setting
 from capsjax.runs.folder import RunFolder
-from capsjax.tasks.base import Batch
+from capsjax.tasks.base import UNDEFINED, Batch
 from capsjax.training import devices
 from capsjax.training.feed import Feed
 from capsjax.training.processes import highest, is_lead, on_lead, say
 from capsjax.training.progress import Progress
-from capsjax.training.steps import UNDEFINED, Logged, State, Steps
+from capsjax.training.steps import Logged, State, Steps
 from capsjax.training.stopping import StopRequests
 from capsjax.training.validation import Validator
 

@@ -1,56 +1,82 @@
 """What a launch says before it trains, and after."""
 
+import math
+from collections import Counter
+
 import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.preprocess import Preprocessing
+from capsjax.data.examples import EXAMPLES, SEEN, SPLITS
+from capsjax.data.preprocess import KEPT_AREA, Preprocessing
 from capsjax.errors import IN_SHELL, argument, by
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.options import pretrained_backbone
 from capsjax.models.pretrained.base import Pretrained
 from capsjax.runs.seen import WHY
 from capsjax.tasks.base import OF_CLASS, Metrics, Task
-from capsjax.tasks.formatting import describe, how_groups_count, remarks
+from capsjax.tasks.by_group import how_groups_count
 from capsjax.training.devices import describe_devices
 from capsjax.training.feed import features_last
 
 
 def banner(config: ConfigDict, data: Dataset, task: Task, anatomy: Anatomy, folder: object) -> str:
-    train, validation, test = (len(x.labels) for x in (data.train, data.validation, data.test))
-    cut = " and ".join(name for name, ids in data.held_out.items() if ids)
-    cut = cut and f" ({cut} held out with split seed {config.data.split_seed})"
-    cut += f", testing on fold {config.data.fold} of {config.data.folds}" * bool(config.data.folds)
-    to, groups = data.preprocessing, data.settled.get("groups")
-    size = (
-        f"{to.height:,} samples x {to.channels}"
-        if to.signal_length
-        else "x".join(map(str, to.shape))
-    )
-    size = f"{'their own scale, in patches of ' * to.windowed}{size}"
-    size += f", with voxels of {by(f'{x:g}' for x in to.spacing)} mm" if to.spacing else ""
+    to, train = data.preprocessing, len(data.train.labels)
     epochs = config.num_steps * config.batch_size / train
     length = f"{config.num_steps:,} steps of {config.batch_size} "
     length += "patches" if to.windowed else f"{to.noun} ({epochs:.1f} epochs)"
+    length += ", classes drawn evenly" if config.data.balanced else ""
     lines = [
         ("Devices", describe_devices()),
-        ("Data", data.description),
-        (
-            to.noun.title(),
-            f"{train:,} train, {validation:,} validation, {test:,} test, at {size}{cut}",
-        ),
-        *([("Groups", f"by {groups}, each kept in one split")] if groups else []),
-        *([("Left out", _left_out(data.left_out))] if any(data.left_out.values()) else []),
-        *([("Example", "{} has the mask {}".format(*data.first_pair))] if data.first_pair else []),
-        ("Scaling", _scaling(to)),
-        describe(task, data.draw(np.arange(train)).labels),
+        *decisions(data, task),
         ("Network", f"{anatomy.describe(config.model.name)}, under the {config.model.loss} loss"),
         *([("Backbone", _backbone(config, anatomy.backbone.module))] if anatomy.backbone else []),
         ("Parameters", f"{anatomy.parameters:,}"),
-        ("Training", length + ", classes drawn evenly" * config.data.balanced),
+        ("Training", length),
         ("Run folder", folder),
     ]
-    return "\n".join(f"{title:12}{text}" for title, text in lines) + _hint_at_backbone(data)
+    return aligned(lines) + ("" if pretrained_backbone(config) else _hint_at_backbone(config, data))
+
+
+def aligned(lines: list[tuple[str, object]]) -> str:
+    return "\n".join(f"{title:12}{text}" for title, text in lines)
+
+
+def decisions(data: Dataset, task: Task) -> list[tuple[str, object]]:
+    """Gives a title and a line for each decision of the plan, with its reason."""
+    (table, plan, opener), to = data.planned, data.preprocessing
+
+    def since(section: str) -> str:
+        return f", since {plan.reasons[section]}" if plan.reasons.get(section) else ""
+
+    size = f"{to.height:,} samples x {to.channels}" if to.signal_length else by(to.shape)
+    size = f"their own scale, in patches of {size}" if to.windowed else size
+    size += f", with voxels of {by(f'{x:g}' for x in to.spacing)} mm" if to.spacing else ""
+    counts = ", ".join(f"{len(getattr(data, x).labels):,} {x}" for x in SPLITS)
+    notes = Counter(x for x in table["note"].tolist() if x and not x.startswith(SEEN))
+    left_out = [_left_out(data.left_out)] if any(data.left_out.values()) else []
+    left_out += [f"{count:,} ({note})" for note, count in notes.most_common(3)]
+    first, groups = table.used("train"), plan.reasons.get("groups")
+    is_pair = first["mask"][0] and not (first["row"][0] or first["tile"][0])
+    title, labels = task.describe(data.draw(np.arange(len(first))).labels)
+    lines: list[tuple[str, object]] = [
+        ("Data", data.description),
+        ("Reading", plan.reasons.get("reading")),
+        ("Task", plan.task + since("task")),
+        (title, labels),
+        ("Labels", plan.reasons.get("masks" if plan.values else "classes")),
+        ("Groups", groups and f"by {groups}, each kept in one split"),
+        (to.noun.title(), f"{counts} ({plan.reasons.get('splits') or 'as examples.csv has them'})"),
+        ("Left out", left_out and f"{'; '.join(left_out)}. {EXAMPLES} names them"),
+        (
+            "Example",
+            is_pair
+            and f"{opener.file(first['path'][0])} has the mask {opener.file(first['mask'][0])}",
+        ),
+        ("Size", size + since("size")),
+        ("Scaling", _scaling(to) + since("scaling")),
+    ]
+    return [x for x in lines if x[1]]
 
 
 def _left_out(counts: dict[str, int]) -> str:
@@ -62,16 +88,16 @@ def _scaling(to: Preprocessing) -> str:
     if to.mean is None or to.deviation is None:
         if to.value_range:
             return "{:g} to {:g} as black to white, in 8 bits".format(*to.value_range)
-        return "bytes, or floats in [0, 1], as black to white, in 8 bits"
+        return "0 to 255, or 0 to 1, as black to white, in 8 bits"
     if to.each_standardised:
-        return "each volume standardised on its own, since their units differ"
+        return "each volume standardised on its own"
     means, deviations = (
         " to ".join(dict.fromkeys(f"{end:.4g}" for end in (min(x), max(x))))
         for x in (to.mean, to.deviation)
     )
     return (
-        f"kept as floats; each channel standardised by its training mean ({means}) and "
-        f"deviation ({deviations}){'; shorter signals are padded with the mean' * to.padded}"
+        f"kept as floats; each channel standardised by its training mean ({means}) and deviation "
+        f"({deviations}){', and shorter signals padded with the mean' if to.padded else ''}"
     )
 
 
@@ -92,14 +118,21 @@ def _backbone(config: ConfigDict, backbone: Pretrained) -> str:
     )
 
 
-def _hint_at_backbone(data: Dataset) -> str:
+def _hint_at_backbone(config: ConfigDict, data: Dataset) -> str:
     """Points to the config for photos, if the images lost most of their pixels."""
-    if not data.shrunk_from:
+    to = data.planned.plan.preprocessing
+    given = to.given_sides or ()
+    if (
+        config.data.max_side
+        or to.keeps_floats
+        or math.prod(to.sides) > KEPT_AREA
+        or math.prod(given) <= KEPT_AREA
+    ):
         return ""
-    config = "--config=photos" if IN_SHELL.get() else 'the config "photos"'
+    name = "--config=photos" if IN_SHELL.get() else 'the config "photos"'
     return (
-        f"\nThe images were shrunk from about {data.shrunk_from[0]}x{data.shrunk_from[1]}. For "
-        f"photos and scans, {config} sees more of them and usually does far better."
+        f"\nThe images were shrunk from about {by(given)}. For photos and scans, {name} sees more "
+        "of them and usually does far better."
     )
 
 
@@ -137,7 +170,7 @@ def conclusion(summary: Metrics, config: ConfigDict, data: Dataset, task: Task) 
                 if f"test_{OF_CLASS}{x.name}" in summary
             )
             lines.append(f"  {task.output_nouns[0]} {name}: {', '.join(own)}")
-    lines.append(f"{remarks(task, summary)} {time}".strip())
+    lines.append(f"{task.remarks(summary)} {time}".strip())
     if groups := summary.get("test_groups"):
         how = how_groups_count(task, summary["test_per_group_combined"])
         own = (f"{x.title} {x.show(summary[f'test_per_group_{x.name}'])}" for x in task.metrics)
@@ -146,7 +179,7 @@ def conclusion(summary: Metrics, config: ConfigDict, data: Dataset, task: Task) 
         )
     if left_out := summary.get("test_left_out"):
         lines.append(f"The metrics leave out another {_left_out({'test': left_out})}.")
-    if "test" in data.held_out and "validation" not in data.held_out and not config.data.folds:
+    if data.planned.plan.held_out == ("test",) and not config.data.folds:
         value = metric.show(summary[f"validation_{metric.name}"])
         lines[0] += (
             f"\nThe data has no test split, so those {count:,} were held out from its "

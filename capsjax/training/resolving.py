@@ -1,6 +1,7 @@
 """Fills in all that a config leaves to the data, the network and the rule."""
 
 import math
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from ml_collections import ConfigDict
 from capsjax.config.checks import is_storable
 from capsjax.config.reading import assign, complete, flatten
 from capsjax.data.dataset import Dataset
-from capsjax.data.planning import KEPT_AREA, PHOTO_AREA
+from capsjax.data.preprocess import KEPT_AREA, PHOTO_AREA
 from capsjax.errors import CapsjaxError
 from capsjax.models.anatomy import dissect
 from capsjax.models.options import blueprint, pretrained_backbone
@@ -28,14 +29,25 @@ STEPS_FOR_PATCHES, STEPS_FOR_TILES, STEPS_FOR_VOLUMES = 4000, 1000, 1200
 PIXEL_VARIANCE = 1 / 16  # of ordinary images in [0, 1], where standardised floats have 1
 
 
-def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
+def resolve(
+    config: ConfigDict, data: Dataset, task: Task, overridden: Collection[str] = ()
+) -> ConfigDict:
     """Gives a copy that depends on neither the data, the working directory nor any default."""
     config = complete(config.to_dict())
     *sides, channels = shape = data.preprocessing.shape
     area = math.prod(sides)
-    config.task = TASKS.name_of(type(task))
-    config.data.image_size, config.data.channels = data.train.fields["images"].shape[:-1], channels
-    config.data.patches = data.preprocessing.windowed if task.labels_are_masks else None
+    # Where these are set and differ from the plan, they stay so, and resuming is refused.
+    given, keys = data.train.fields["images"].shape[:-1], config.data
+    asked = given[:1] if data.preprocessing.signal_length else given
+    if keys.image_size is None or tuple(np.resize(keys.image_size, len(asked))) == asked:
+        keys.image_size = given
+    config.task, keys.channels = config.task or TASKS.name_of(type(task)), keys.channels or channels
+    if keys.patches is None and data.planned.plan.values:
+        keys.patches = data.preprocessing.windowed
+    if config.augment.classes_only and task.has_amounts:
+        for key in (x for x in config.augment if x != "fill" and f"augment.{x}" not in overridden):
+            config.augment[key] = type(config.augment[key])()
+    config.augment.classes_only = False
     for key in ("data.path", "init_from", "model.backbone_weights"):
         if config[key] is not None:
             assign(config, key, Path(config[key]).expanduser().resolve())
@@ -50,9 +62,9 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
         config.model.stem_channels = () if pretrained_backbone(config) else _stem(area)
 
     # The defaults are stored, so that neither an edit to a class nor a release can change the run.
-    plan, given = blueprint(config), flatten(config.to_dict())
+    plan, values = blueprint(config), flatten(config.to_dict())
     for key, default in (plan.defaults | {"model.dtype": "float32"}).items():
-        if given.get(key) is None and is_storable(default) and key not in plan.decided:
+        if values.get(key) is None and is_storable(default) and key not in plan.decided:
             assign(config, key, default)
 
     anatomy = dissect(network_for(config, task, data.preprocessing), shape, task.num_outputs)
@@ -70,14 +82,9 @@ def resolve(config: ConfigDict, data: Dataset, task: Task) -> ConfigDict:
     epoch = len(data.train.labels) / config.batch_size
     if config.num_steps is None and config.num_epochs is not None:
         config.num_steps = math.ceil(config.num_epochs * epoch)
-    if config.num_steps is None and task.labels_are_masks and data.patches:
-        config.num_steps = (
-            STEPS_FOR_VOLUMES
-            if data.preprocessing.depth
-            else STEPS_FOR_TILES
-            if "tile" in data.settled
-            else STEPS_FOR_PATCHES
-        )
+    if config.num_steps is None and data.patches:
+        for_images = STEPS_FOR_TILES if data.planned.plan.tile else STEPS_FOR_PATCHES
+        config.num_steps = STEPS_FOR_VOLUMES if data.preprocessing.depth else for_images
     if config.num_steps is None and task.labels_are_masks:
         config.num_steps = int(np.clip(area // PIXELS_PER_STEP, *STEPS_FOR_MASKS))
     if config.num_steps is None:

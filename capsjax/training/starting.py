@@ -14,9 +14,9 @@ from capsjax.layers.standardiser import OFFSET
 from capsjax.models.options import pretrained_backbone
 from capsjax.models.pretrained.base import FROZEN
 from capsjax.models.pretrained.weights import with_pretrained_weights
-from capsjax.runs import old_formats
 from capsjax.runs.checkpoints import fit, kept_state
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.old_formats.settings import variables_then
 from capsjax.runs.record import Record, network_for
 from capsjax.training import devices
 from capsjax.training.loop import Tally
@@ -28,7 +28,7 @@ from capsjax.training.validation import Best
 def starting_point(steps: Steps, record: Record, folder: RunFolder) -> tuple[State, Tally, Best]:
     """Gives the newest checkpoint, or else fresh weights with any that the config borrows."""
     config, tally, best = steps.config, Tally(), Best()
-    variables = old_formats.variables_then(record.first_format, steps.anatomy.variables)
+    variables = variables_then(record.first_format, steps.anatomy.variables)
     shapes = jax.eval_shape(steps.first_state, dict(variables))
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 

@@ -16,8 +16,8 @@ from ml_collections import ConfigDict
 
 from capsjax.data.augment import augment, augment_mask, augment_signal
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import Field
 from capsjax.data.preprocess import Preprocessing
+from capsjax.data.stored import Field
 from capsjax.layers.notes import INTERMEDIATES, KEPT, PENALTIES
 from capsjax.layers.routed import RoutedLayer
 from capsjax.layers.standardiser import Standardiser
@@ -26,11 +26,9 @@ from capsjax.models.pretrained.base import FROZEN
 from capsjax.ops.precision import products_at
 from capsjax.runs.record import network_for
 from capsjax.tasks.base import Batch, Task, Values
-from capsjax.tasks.losses import all_losses, whole_picture
+from capsjax.tasks.losses import all_losses
 from capsjax.training import devices
 from capsjax.training.optimiser import build_optimiser
-
-UNDEFINED = "undefined"  # names the share of examples that have no headline metric, and add 0 to it
 
 
 class State(NamedTuple):
@@ -121,10 +119,7 @@ class Steps:
         def loss(params: Any, collections: Any, part: Batch) -> tuple[Array, Any]:
             variables = {**state.variables, **collections, "params": params}
             output, collections, values = self.training_pass(variables, part, state.step)
-            values[headline] = self.task.statistics(output.scores, part["labels"])[headline]
-            if self.task.labels_are_masks:  # an image that rightly has no object has no metric
-                values[UNDEFINED] = jnp.isnan(values[headline])
-                values[headline] = jnp.nan_to_num(values[headline])
+            values |= self.task.logged(output.scores, part["labels"])
             values = jax.tree.map(_mean_of_rows, values)
             return values["loss"], (collections, values)
 
@@ -188,24 +183,20 @@ class Steps:
             statistics[key] = kept * statistics[key] + (1 - kept) * measured
         return traverse_util.unflatten_dict(statistics)
 
-    def evaluate(self, state: State, batch: Batch) -> tuple[Array, Values, Values, list[Array]]:
-        """Gathers each example's position, losses and statistics, and any pictures of it."""
+    def evaluate(self, state: State, batch: Batch) -> tuple[Values, Values, list[Array]]:
+        """Gathers each example's losses and statistics, and any pictures of it, in their order."""
         positions, batch = batch["positions"], self._scaled(batch)
         with products_at(self.config.precision):
             output, _, values = self._apply(state.variables, batch, state.step, [], train=False)
-        pictures, statistics = [], {"scores": output.scores}  # which the host joins into masks
-        if not self.task.labels_are_masks:
-            statistics = self.task.statistics(output.scores, batch["labels"])
-        if self.task.labels_are_masks:
-            masks = self.task.predict(output.scores)[..., None] / (self.task.num_outputs - 1)
-            pictures = [batch["images"], masks]
-        elif output.reconstructions is not None and not self.preprocessing.signal_length:
-            pictures = [
-                batch["images"],
-                whole_picture(output.reconstructions, batch["labels"], batch["images"].ndim),
-            ]
-        gather = partial(lax.all_gather, tiled=True)
-        return self._across(gather, (positions, values, statistics, pictures))
+        statistics, drawn = self.task.evaluated(output, batch)
+        pictures = (
+            [] if drawn is None or self.preprocessing.signal_length else [batch["images"], drawn]
+        )
+        found = values, statistics, pictures
+        if not self.axis_name:
+            return found
+        positions, found = lax.all_gather((positions, found), self.axis_name, tiled=True)
+        return jax.tree.map(lambda x: x[jnp.argsort(positions)], found)
 
     def _apply(
         self, variables: Any, batch: Batch, step: Array, mutable: list[str], **mode: Any
@@ -230,7 +221,8 @@ class Steps:
     def augmented(self, keys: Array, batch: Batch) -> Batch:
         """Every picture of an example gets the example's key, and so they all move together."""
         moved, amounts = dict(batch), self.config.augment.to_dict()
-        one: Callable[..., Array]
+        one: Any
+        del amounts["classes_only"]
         if self.preprocessing.signal_length:
             del amounts["rotate"]
             one = partial(augment_signal, **amounts)

@@ -10,13 +10,11 @@ import jax
 from ml_collections import ConfigDict
 
 from capsjax.errors import CapsjaxError, Diverged, held_back, log, setting, warn
-from capsjax.runs.assemble import assemble
 from capsjax.runs.configs import load_config
 from capsjax.runs.folder import RunFolder
-from capsjax.runs.opening import source_of
 from capsjax.tasks.base import Task
 from capsjax.training.api import train
-from capsjax.training.sweep_results import Result, Row, Settings, name_of, unnamed
+from capsjax.training.sweep_results import Result, Row, Settings, unnamed, variant_name
 from capsjax.training.trainer import prepare
 
 # These decide which images a fold holds, so variants that differ in one cannot be paired.
@@ -25,6 +23,7 @@ SPLITTING_KEYS = (
     "data.path",
     "data.split_seed",
     "data.group_column",
+    "data.group_pattern",
     "data.split_column",
 )
 
@@ -61,7 +60,7 @@ class Sweep:
         """Finds mistakes in any run's config before the first run starts."""
         if RunFolder(self.folder).is_run():
             raise CapsjaxError(f"{self.folder} is a run, not a sweep. Choose another --workdir.")
-        names, variants = list(map(name_of, variants)), list(map(unnamed, variants))
+        names, variants = list(map(variant_name, variants)), list(map(unnamed, variants))
         if twice := [x for x in names if names.count(x) > 1]:
             raise CapsjaxError(f"Two variants are called {twice[0]!r}. Give each its own name.")
         for variant, trial in itertools.product(variants, trials):
@@ -73,8 +72,13 @@ class Sweep:
                 _require_shared_folds(variant | trial, self.overrides)
             self._config(variant | trial)
         first = self._config(variants[0] | trials[0] | self._fold(0))
+        begun = (x for x in map(RunFolder, sorted(self.folder.glob("*"))) if x.has_results())
+        if run := next(begun, None):
+            self.task = run.record().task
+            return
         with held_back():  # each run gives the data's warnings itself
-            data, self.task = assemble(first, source_of(first))
+            _, data, record = prepare(first, RunFolder(self.folder))
+        self.task = record.task
         if not len(data.validation.labels):
             raise _no_validation()
 
@@ -105,7 +109,7 @@ class Sweep:
         spec, overrides = self._recipe(variant | trial | self._fold(fold) | {"seed": str(seed)})
         folder = RunFolder(self.folder / name)
         if folder.has_results():  # of another length, it could not be ranked beside a new run
-            steps = prepare(load_config(spec, overrides), folder)[0].num_steps
+            steps = prepare(load_config(spec, overrides), folder, None, overrides)[0].num_steps
             name += "" if steps == folder.config().num_steps else f"+steps={steps}"
         log.info(f"\n== {name}")
         result = Result(trial, fold, seed, self.folder / name, {})

@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
     @property
     def name(self) -> str:
-        return name_of(self.variant)
+        return variant_name(self.variant)
 
     @property
     def tuned(self) -> str:
@@ -96,7 +96,7 @@ class Row(NamedTuple):
         return all(ours[fold] == theirs[fold] for fold in ours.keys() & theirs.keys())
 
 
-def name_of(variant: Settings) -> str:
+def variant_name(variant: Settings) -> str:
     return variant.get(NAME) or _words(variant) or "as configured"
 
 

@@ -1,10 +1,13 @@
 """One launch of training, from a config to a summary. `launch` has the phases in their order."""
 
 import dataclasses
+import os
+import tempfile
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,29 +15,28 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.cache_folder import tidy_cache
-from capsjax.config.reading import complete, flatten
+from capsjax.config.reading import flatten
 from capsjax.config.schema import KEYS
 from capsjax.data.dataset import Dataset
 from capsjax.errors import CapsjaxError, argument, listing, setting, warn
 from capsjax.files import replace_text
-from capsjax.runs import old_formats
 from capsjax.runs.assemble import assemble
 from capsjax.runs.features import FrozenFeatures
 from capsjax.runs.folder import GROUPS, PREDICTIONS, RunFolder
 from capsjax.runs.novelty import Calibration, has_novelty
-from capsjax.runs.opening import source_of
-from capsjax.runs.record import Record
-from capsjax.runs.seen import Trained
+from capsjax.runs.old_formats.settings import inherit
+from capsjax.runs.own_data import OtherData, changes_in, history_of, own_data, seen_by, without
+from capsjax.runs.planning import given_plan, plan_for, with_share
+from capsjax.runs.record import FORMAT_VERSION, Record
+from capsjax.runs.seen import WHY, Trained
 from capsjax.tables import csv_text
-from capsjax.tasks.assessment import metrics_with_intervals
+from capsjax.tasks.assessment import metrics_with_intervals, outcome_table
 from capsjax.tasks.base import OF_CLASS, Metrics
 from capsjax.tasks.by_group import by_group
-from capsjax.tasks.formatting import outcome_table
 from capsjax.training import devices, messages
 from capsjax.training.feed import Feed, features_last, with_features
-from capsjax.training.leaving_out import fit_to_score
 from capsjax.training.loop import Loop
-from capsjax.training.processes import elect_lead, from_lead, on_lead, require_same, say
+from capsjax.training.processes import elect_lead, from_lead, is_lead, on_lead, require_same, say
 from capsjax.training.resolving import resolve
 from capsjax.training.starting import keep_backbone_weights, starting_point
 from capsjax.training.steps import State, Steps, build_steps
@@ -52,11 +54,10 @@ def launch(
     on_lead(folder.require_run_or_empty)
     tidy_cache()
 
-    config, data, record = prepare(config, folder, arrays)
+    config, data, record = prepare(config, folder, arrays, overridden)
     _check_fractions(config, data, () if on_lead(folder.has_results) else overridden)
     settings = {key: x for key, x in flatten(config.to_dict()).items() if key not in LOCAL_KEYS}
     require_same(record.fingerprint + repr(settings), "config or data")
-    data, history = fit_to_score(config, data, record, folder)
     watched_metric(config, record.task, len(data.validation.labels))  # to refuse a mistake at once
 
     steps = build_steps(config, data, record.task)
@@ -78,28 +79,78 @@ def launch(
             say(messages.already_finished(summary))
         else:
             with folder.writing():
-                summary = _train(steps, data, record, history, folder)
+                summary = _train(steps, data, record, folder)
     say(messages.conclusion(summary, config, data, record.task))
 
 
 def prepare(
-    config: ConfigDict, folder: RunFolder, arrays: Any = None
+    config: ConfigDict, folder: RunFolder, arrays: Any = None, overridden: Collection[str] = ()
 ) -> tuple[ConfigDict, Dataset, Record]:
-    """Loads the data and resolves the config. Any run in `folder` keeps its splits and scaling."""
-    earlier, held_out = None, None
+    """Loads the data and resolves the config. Any run in `folder` keeps its table and its plan."""
+    data, first_format = None, FORMAT_VERSION
     if on_lead(folder.has_results):
-        fields, stored, held_out = on_lead(
-            lambda: (folder.record().to_json(), folder.config().to_dict(), folder.held_out())
+        with tempfile.TemporaryDirectory() as copy:
+            for name, text in on_lead(folder.texts).items() if jax.process_count() > 1 else ():
+                Path(copy, name).write_bytes(text.encode("latin-1"))
+            earlier = folder if is_lead() else RunFolder(copy)
+            first_format = earlier.record().first_format
+            inherit(config, earlier.config(), first_format, overridden)
+            data = None if given_plan(config) else _resumed(config, earlier, arrays)
+    is_new = data is None or not on_lead(folder.has_table)
+    data, task = assemble(
+        config, data.planned if data else with_share(config, plan_for(config, arrays))
+    )
+    if is_new:
+        count = len(data.test.labels)
+        data = without(
+            on_lead(lambda: seen_by(_borrowed(config, folder, data), data)), config, data
         )
-        earlier = Record.from_json(fields)
-        old_formats.inherit(config, complete(stored), earlier.first_format)
-    data, task = assemble(config, source_of(config, arrays, earlier), earlier, held_out)
-    return resolve(config, data, task), data, Record.of(data, task, earlier)
+        if count and not len(data.test.labels) and not on_lead(folder.has_results):
+            raise CapsjaxError(
+                f"None of the {count:,} test examples can be scored, since {WHY}. The examples of "
+                f"{setting('init_from')} count too, so add new ones."
+            )
+    return resolve(config, data, task, overridden), data, Record.of(data, task, first_format)
+
+
+def _resumed(config: ConfigDict, folder: RunFolder, arrays: Any) -> Dataset:
+    """A file that has been added to the data since the run began is no obstacle."""
+    path = config.data.path
+    given = path if path and os.path.exists(os.path.expanduser(path)) else arrays
+    try:
+        if given is None and config.data.name != folder.config().data.name and not path:
+            raise OtherData(f"It was not trained on {config.data.name}.")
+        data = own_data(folder, given)
+        relabelled, added = (None, 0) if given is None else changes_in(given, data, folder.config())
+        if relabelled:
+            raise OtherData(f"The label of {relabelled} has changed.")
+    except OtherData as error:
+        raise CapsjaxError(
+            f"{folder.path} holds a run with other data. {error} Undo the change, or choose "
+            f"another {argument('workdir')}."
+        ) from None
+    if added:
+        warn(f"The run keeps to its own examples.csv, and does not use {added:,} newer examples.")
+    return data
+
+
+def _borrowed(config: ConfigDict, folder: RunFolder, data: Any) -> list[Trained]:
+    """Gives what the weights were trained on before this run."""
+    if folder.has_results():
+        return history_of(folder, data)[1:]
+    if not config.init_from:
+        return []
+    (source := RunFolder(config.init_from)).record()  # which refuses a folder that is no run
+    if not (history := history_of(source)):
+        warn(f"{source.path} is too old to know its training images. Make sure that yours are new.")
+    return history
 
 
 def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[str]) -> None:
     """Speaks up about a fraction to hold out, where the data has that split already."""
-    for split in {"test", "validation"} - data.held_out.keys():
+    for split in {"test", "validation"} - set(
+        () if given_plan(config) else data.planned.plan.held_out
+    ):
         key = f"data.{split}_fraction"
         message = f"config.{key} has no effect, since the data has a {split} split. Leave it out."
         if key in overridden and split == "test":
@@ -115,7 +166,8 @@ def _summary_if_finished(
     folder.require_run_or_empty()
     if not folder.has_results():
         return None
-    earlier, other_data = folder.config(), folder.record().fingerprint != record.fingerprint
+    earlier = folder.config()
+    other_data = folder.has_table() and folder.record().fingerprint != record.fingerprint
     if not other_data:  # an older release stored fewer of its choices
         earlier = resolve(earlier, data, record.task)
     old, new = flatten(earlier.to_dict()), flatten(config.to_dict())
@@ -137,9 +189,7 @@ def _summary_if_finished(
     return summary if done else None
 
 
-def _train(
-    steps: Steps, data: Dataset, record: Record, history: list[Trained], folder: RunFolder
-) -> Metrics:
+def _train(steps: Steps, data: Dataset, record: Record, folder: RunFolder) -> Metrics:
     started, config, anatomy = time.monotonic(), steps.config, steps.anatomy
     state, tally, best = starting_point(steps, record, folder)
     if (
@@ -158,7 +208,11 @@ def _train(
     state, first = devices.place(state), int(state.step)
     train_burst, step_bytes = _compile(steps, state, feed, validator)
 
-    on_lead(lambda: folder.begin(config, record, data, history))
+    on_lead(
+        lambda: folder.begin(
+            config, record, data, [Trained.of(data), *_borrowed(config, folder, data)]
+        )
+    )
     loop = Loop(steps, feed, train_burst, validator, folder, tally, started - tally.seconds)
     state = loop.run(state)
     summary = _final_metrics(validator, state, folder) | {

@@ -9,13 +9,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import Examples, Identity, Stored
+from capsjax.data.stored import Examples, Identity, Stored
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.models.pretrained.base import FROZEN
-from capsjax.runs.batches import concatenated
+from capsjax.runs.batches import concatenated, in_batches
 from capsjax.runs.novelty import signs_of
 from capsjax.runs.whole_masks import mask_statistics
-from capsjax.tasks.assessment import collapse, metrics_of
+from capsjax.tasks.assessment import metrics_of
 from capsjax.tasks.base import Metric, Metrics, Statistics, Task
 from capsjax.training.devices import local_batch, parallel
 from capsjax.training.processes import is_lead, on_lead
@@ -167,13 +167,10 @@ class Validator:
 
     def _each(self, state: State, examples: Examples, labels: np.ndarray | None = None) -> Any:
         """Gives each example's losses and statistics, under any other `labels` than its own."""
-        size, sent = len(examples.labels), list[Any]()
-        for start in range(0, size, self.batch_size):
-            rows = np.arange(start, min(start + self.batch_size, size))
-            sent.append(self._apply(state, examples, rows, labels)[:3])
-            jax.block_until_ready(sent[-2:-1])  # one batch ahead of the device, and no more
-        batches = (_in_order(*x) for x in jax.device_get(sent))
-        return jax.tree.map(lambda x: x[:size], concatenated(batches))
+        rows = np.arange(len(examples.labels))
+        return concatenated(
+            in_batches(lambda x: self._apply(state, examples, x, labels)[:2], rows, self.batch_size)
+        )
 
     def _whole_masks(self, state: State, examples: Any) -> tuple[dict[str, np.ndarray], Statistics]:
         """The losses are those of the windows, and the statistics those of the whole pictures."""
@@ -182,9 +179,9 @@ class Validator:
         def score(images: np.ndarray, masks: Any) -> np.ndarray:
             rows = np.arange(len(images))
             windows = Stored(images, rows, masks, rows, Identity(rows))
-            values, found = _in_order(*jax.device_get(self._apply(state, windows, rows)[:3]))
-            losses.append(jax.tree.map(lambda x: x[rows], values))
-            return found["scores"][rows]
+            values, found = self._each(state, windows)
+            losses.append(values)
+            return found["scores"]
 
         to = self.data.preprocessing
         statistics = mask_statistics(
@@ -197,7 +194,7 @@ class Validator:
         means = {name: float(np.mean(x, dtype=np.float64)) for name, x in values.items()}
         found = metrics_of(task, statistics)
         measured = {metric.name: found[metric.name] for metric in task.metrics}
-        return Scored(means, statistics, measured, collapse(task, statistics))
+        return Scored(means, statistics, measured, task.collapse(statistics))
 
     def pictures(self, state: State, examples: Examples) -> list[np.ndarray]:
         """Gives a few images from all over the split and what the network drew of them, if any."""
@@ -207,17 +204,13 @@ class Validator:
             )
         last, count = len(examples.labels) - 1, min(PICTURES, self.batch_size)
         rows = np.unique(np.linspace(0, last, count).astype(int))
-        positions, _, _, pictures = jax.device_get(self._apply(state, examples, rows))
-        return [x[: len(rows)] for x in _in_order(positions, *pictures)]
+        (pictures,) = in_batches(
+            lambda x: self._apply(state, examples, x)[2], rows, self.batch_size
+        )
+        return pictures
 
     def _apply(self, state: State, examples: Examples, rows: np.ndarray, labels: Any = None) -> Any:
-        filled = np.pad(rows, (0, self.batch_size - len(rows)), "edge")
-        batch = local_batch(examples, filled, self.data.origin)
+        batch = local_batch(examples, rows, self.data.origin)
         if labels is not None:
-            batch["labels"] = labels[filled[batch["positions"]]].astype(batch["labels"].dtype)
+            batch["labels"] = labels[rows[batch["positions"]]].astype(batch["labels"].dtype)
         return self.step(state, batch)
-
-
-def _in_order(positions: np.ndarray, *gathered: Any) -> Any:
-    """Sorts what the devices have gathered by its place in the global batch."""
-    return jax.tree.map(lambda x: x[np.argsort(positions)], gathered)

@@ -245,8 +245,8 @@ def test_a_large_decoder_is_thinned_to_fit(tiny_run, monkeypatch):
 
 
 def test_data_that_has_moved_is_asked_for(cli, copied_run, tiny_data, tmp_path):
-    config = copied_run / "config.json"
-    config.write_text(config.read_text().replace("digits.npz", "gone.npz"))
+    for file in (copied_run / x for x in ("config.json", "plan.json", "examples.csv")):
+        file.write_text(file.read_text().replace("digits.npz", "gone.npz"))
     assert_refused(cli("report", copied_run), "no longer at", "--data")
     moved = shutil.copy(tiny_data, tmp_path)
     assert_refused(cli("report", copied_run, "--data", moved, "--image=101"), "from 0 to 100")

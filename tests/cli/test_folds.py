@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import TINY, assert_refused, contents, digits, load_path, succeeded, summary
 
-from capsjax.data.splitting import folds_of
+from capsjax.data.planner.splits import folds_of
 from capsjax.tasks.intervals import over_runs
 
 
@@ -104,7 +104,7 @@ def test_tuning_is_done_within_each_fold_and_divergence_is_counted(sweep, tmp_pa
     ("flags", "phrase"),
     [
         ("--folds=1", "2 or more"),
-        ("--folds=31", "from 30 images or groups"),
+        ("--folds=31", "Cannot make 31 folds"),
         ("--folds=3 --vary=data.split_seed=1,2", "share their folds"),
         ("--folds=3 --config.data.fold=1", "sets data.fold itself"),
         ("--folds=3 --config.data.test_fraction=0.2", "when data.folds is set"),

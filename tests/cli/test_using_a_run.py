@@ -15,7 +15,6 @@ from support import ROOT, assert_refused, assessed, digits, finish, start, succe
 import capsjax
 from capsjax.cli import main
 from capsjax.tasks.classification import Classification
-from capsjax.tasks.formatting import assessment_tables
 
 IMAGES, LABELS = (x[-37:] for x in digits((0, 1, 2), 401))  # none of which the run trained on
 
@@ -132,7 +131,7 @@ def test_a_binary_task_has_one_auc():
     )
     measured = assessed(task, scores, np.array([0, 0, 1, 1]))
     assert {measured["auc"], *(x["auc"] for x in measured["classes"].values())} == {1}
-    assert str(assessment_tables(task, measured)).count("AUC") == 1
+    assert str(task.tables(measured)).count("AUC") == 1
 
 
 def test_a_name_that_the_output_cannot_encode_is_escaped(tiny_run, tmp_path, monkeypatch):

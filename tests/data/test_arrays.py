@@ -95,14 +95,13 @@ def test_splits_with_unlike_targets_are_refused(load, train, test, phrase):
 def test_test_images_without_labels_are_left_for_predict(load, tmp_path, capsys):
     data = load(x_train=IMAGES, y_train=LABELS, x_test=IMAGES[:5])
     assert data.examples == 60 and "x_test" in capsys.readouterr().err
-    _, pictures = read_path(tmp_path / "data.npz", data.preprocessing)
+    _, pictures = read_path(tmp_path / "data.npz", data)
     np.testing.assert_array_equal(pictures[..., 0], IMAGES[:5])
 
 
-def test_unused_keys_are_named_in_one_line(load, capsys):
-    load(x=IMAGES, y=LABELS, X_train=IMAGES, y_train=LABELS, Ages=LABELS)
-    (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("warning: ") and line.endswith(": x, y, Ages.")
+def test_the_plan_names_unused_keys(load):
+    data = load(x=IMAGES, y=LABELS, X_train=IMAGES, y_train=LABELS, Ages=LABELS)
+    assert data.planned.plan.reasons["reading"].endswith(": x, y, Ages")
 
 
 @pytest.mark.parametrize("key", ["groups_train", "train_groups", "patient_id_train"])

@@ -8,7 +8,7 @@ from PIL import Image
 from support import finish, load_data, load_path, start
 
 import capsjax
-from capsjax.data import cache, examples, preprocess
+from capsjax.data import cache, preprocess, stored
 from capsjax.training import devices
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 20, 20), dtype=np.uint8)
@@ -20,7 +20,7 @@ def entries(tmp_path, monkeypatch):
     """Sends all data to a new cache, in many pieces, and lists the arrays that are there."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "LARGEST_IN_MEMORY", 1000)
-    monkeypatch.setattr(examples, "PIECE_BYTES", 3000)
+    monkeypatch.setattr(stored, "PIECE_BYTES", 3000)
     return lambda: {x: x.stat().st_ino for x in (tmp_path / "cache").rglob("*.npy*")}
 
 
@@ -91,8 +91,8 @@ def test_a_broken_build_leaves_nothing_that_is_trusted(fault, entries):
 def test_a_process_reads_only_its_own_rows(scene, tiny_data, monkeypatch):
     overrides = {"data.path": tiny_data, "scene": {"name": scene, "side": 28}}
     drawn = load_data(capsjax.load_config("custom", overrides)).dataset.draw(np.arange(16))
-    whole, read, take = drawn.take(np.arange(16)), [], examples.Stored.take
-    monkeypatch.setattr(examples.Stored, "take", lambda x, rows: read.extend(rows) or take(x, rows))
+    whole, read, take = drawn.take(np.arange(16)), [], stored.Stored.take
+    monkeypatch.setattr(stored.Stored, "take", lambda x, rows: read.extend(rows) or take(x, rows))
     for name, value in [
         ("device_count", 4),
         ("process_count", 4),

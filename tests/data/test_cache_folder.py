@@ -6,11 +6,10 @@ import time
 
 import numpy as np
 import pytest
-from support import save
+from support import listed, save
 
 from capsjax.cache_folder import cache_folder, tidy_cache
 from capsjax.data.cache import cached_array, find_cached
-from capsjax.data.sources import open_source
 from capsjax.files import replace_text
 
 
@@ -23,7 +22,7 @@ def archive(tmp_path, monkeypatch):
 
 
 def files_of(archive):
-    return open_source(None, archive).parts["train"].pictures
+    return listed(archive)["train"].pictures
 
 
 def entry(name):

@@ -6,11 +6,10 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
-from support import read_path
+from support import listed, read_path, scored
 
 import capsjax
-from capsjax.data.preprocess import Preprocessing
-from capsjax.data.sources import archives, open_source
+from capsjax.data.formats import zip as archives
 
 PETS = ["cat", "cat", "dog", "dog"]
 TRAIN, BOTH = {"train": PETS}, {"train": PETS, "test": PETS}
@@ -26,7 +25,7 @@ def fill(root, layout):
 
 
 def labels_in(path):
-    return {name: part.labels.tolist() for name, part in open_source(None, path).parts.items()}
+    return {name: part.labels[:, 0].tolist() for name, part in listed(path).items()}
 
 
 def zipped(folder):
@@ -127,13 +126,16 @@ def test_animations_get_one_warning(tmp_path, capsys):
 
 def test_an_archive_is_unpacked_once_until_it_changes(tmp_path):
     path = zipped(fill(tmp_path / "pets", "*"))
-    source = open_source(None, path)
-    file = source.parts["train"].pictures[0]
+    file = listed(path)["train"].pictures[0]
     written = file.stat().st_mtime_ns
-    assert "pets.zip" in source.description and labels_in(path) == TRAIN
+    assert labels_in(path) == TRAIN
     assert file.stat().st_mtime_ns == written
     assert labels_in(zipped(fill(tmp_path / "pets", "*/test"))) == BOTH and not file.exists()
-    names, _ = read_path(tmp_path / "pets.zip", Preprocessing(20, 20, 1))
+    for n, image in enumerate(sorted((tmp_path / "pets").rglob("*.png"))):
+        Image.new("L", (20, 20), 20 + 20 * n).save(image)
+    data = scored("custom", zipped(tmp_path / "pets"))
+    names, _ = read_path(tmp_path / "pets.zip", data)
+    assert "pets.zip" in data.description
     assert names[0] == f"{path}/pets/cat/0.png"
 
 

@@ -13,17 +13,19 @@ GREY = RNG.integers(256, size=(24, 32), dtype=np.uint8)
 
 
 def fill(root, classes=("a", "b"), count=6, pixels=GREY):
-    for name in classes:
+    """Each image has the `pixels` in another order, so that none is a copy."""
+    for place, name in enumerate(classes):
         (root / name).mkdir(parents=True)
         for index in range(count):
-            Image.fromarray(pixels).save(root / name / f"{index}.png")
+            rng = np.random.default_rng((place, index, root.name in ("val", "test") and count))
+            Image.fromarray(rng.permuted(pixels, axis=1)).save(root / name / f"{index}.png")
     return root
 
 
 def test_finds_classes_size_and_channels(tmp_path):
     data = load(fill(tmp_path, ["10", "9", "2"]))
     assert (data.class_names, data.preprocessing.shape) == (("2", "9", "10"), (24, 32, 1))
-    np.testing.assert_array_equal(data.train.images[0, ..., 0], GREY)
+    np.testing.assert_array_equal(np.sort(data.train.images[0, ..., 0]), np.sort(GREY))
 
 
 def test_photos_shrink_and_keep_their_colour_and_proportions(tmp_path):

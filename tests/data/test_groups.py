@@ -45,7 +45,7 @@ def test_an_array_of_repeated_ids_is_too(key, tmp_path):
 )
 def test_a_column_that_may_be_a_group_is_asked_about(columns, tmp_path):
     file, name = table(tmp_path, **columns), next(iter(columns))
-    with pytest.raises(CapsjaxError, match=f"group_column = {name} .*group_column = none"):
+    with pytest.raises(CapsjaxError, match=f"group_column = {name}\\b.*group_column = none"):
         scored("signals", file)
     assert scored("signals", file, group_column="none").train.identity.groups is None
     data = scored("signals", file, group_column=name)

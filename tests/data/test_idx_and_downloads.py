@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import importlib.util
 import io
 import socket
 import struct
@@ -12,11 +13,11 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
-from support import load_path
+from support import listed, load_data, load_path
 
 import capsjax
-from capsjax.data.sources import cifar, download, open_source, tfds_data_sets
-from capsjax.data.sources.idx import FILES
+from capsjax.data.formats import cifar, download
+from capsjax.data.formats.idx import FILES
 
 IMAGES = np.random.default_rng(0).integers(256, size=(30, 28, 28), dtype=np.uint8)
 LABELS = (np.arange(30) % 3).astype(np.uint8)
@@ -36,9 +37,9 @@ def write_idx(folder, zipped=True, separator="-"):
 @pytest.mark.parametrize("zipped", [True, False])
 @pytest.mark.parametrize("separator", "-.")
 def test_idx_files_under_each_name(tmp_path, zipped, separator):
-    data = load_path(write_idx(tmp_path, zipped, separator))
-    np.testing.assert_array_equal(data.test.images[..., 0], IMAGES)
-    np.testing.assert_array_equal(data.test.labels, LABELS)
+    test = listed(write_idx(tmp_path, zipped, separator))["test"]
+    np.testing.assert_array_equal(test.pictures, IMAGES[..., None])
+    np.testing.assert_array_equal(test.labels[:, 0].astype(int), LABELS)
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -91,11 +92,11 @@ def test_tfds_knows_the_four_files(name):
 
 
 def test_downloads_once_and_then_reads_the_cache(server, tmp_path):
-    first = open_source("mnist", None)
+    first = listed(name="mnist")
     server.shutdown()
     server.server_close()
-    for source in (first, open_source("mnist", None)):
-        np.testing.assert_array_equal(source.parts["train"].pictures[..., 0], IMAGES)
+    for source in (first, listed(name="mnist")):
+        np.testing.assert_array_equal(source["train"].pictures, IMAGES[..., None])
     assert list((tmp_path / "cache" / "downloads").rglob("*.gz"))
 
 
@@ -118,26 +119,26 @@ def test_cifar10_is_read_from_its_download_or_from_a_path(mirror, request):
     assert known == [f"{cifar.ARCHIVE}.gz"]
     file, images = write_cifar(mirror[0])
     request.getfixturevalue("server")
-    for source in (open_source("cifar10", None), open_source(None, file)):
-        np.testing.assert_array_equal(source.parts["test"].pictures, images)
-        assert source.parts["train"].labels.tolist() == ["truck", "airplane", "cat"] * 5
+    for source in (listed(name="cifar10"), listed(file)):
+        np.testing.assert_array_equal(source["test"].pictures, images)
+        assert source["train"].labels[:, 0].tolist() == ["truck", "airplane", "cat"] * 5
 
 
 def test_a_damaged_cifar10_is_named(tmp_path):
     file, _ = write_cifar(tmp_path, short="data_batch_2.bin")
     with pytest.raises(capsjax.CapsjaxError, match="no whole data_batch_2"):
-        open_source(None, file)
+        listed(file)
     for content in (file.read_bytes()[:9000], b"a login page"):
         file.write_bytes(content)
         with pytest.raises(capsjax.CapsjaxError, match="truncated or damaged"):
-            open_source(None, file)
+            listed(file)
 
 
 def test_a_changed_download_is_refused_and_not_kept(server, mirror, tmp_path, monkeypatch):
     monkeypatch.setattr(download, "RETRIES", 0)
     next(mirror[0].iterdir()).write_bytes(b"a login page")
     with pytest.raises(capsjax.CapsjaxError, match="checksum"):
-        open_source("mnist", None)
+        listed(name="mnist")
     assert list((tmp_path / "cache" / "downloads" / "mnist").iterdir()) == []
 
 
@@ -150,7 +151,7 @@ def test_a_dropped_download_is_tried_again(server, monkeypatch):
             serve(handler)
 
     monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", drop_the_first)
-    assert len(open_source("mnist", None).parts["train"]) == 30 and requests[0] == requests[1]
+    assert len(listed(name="mnist")["train"]) == 30 and requests[0] == requests[1]
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
@@ -165,7 +166,7 @@ def test_no_network_names_the_ways_out(mirror, monkeypatch, listening):
         with pytest.raises(
             capsjax.CapsjaxError, match=r"by hand.*downloads/mnist/.*data\.path.*quickstart"
         ):
-            open_source("mnist", None)
+            listed(name="mnist")
 
 
 class PreparedShapes(tfds.core.GeneratorBasedBuilder):
@@ -191,11 +192,11 @@ def test_reads_a_prepared_tfds_data_set(tmp_path, monkeypatch):
     PreparedShapes(data_dir=tmp_path, file_format="array_record").download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )
-    source = open_source("prepared_shapes", None)
-    part = source.parts["train"]
-    assert source.class_names == ["square", "circle", "line"]
-    assert {x.tobytes(): y for x, y in zip(part.pictures, part.labels, strict=True)} == {
-        x.tobytes(): source.class_names[y] for x, y in zip(IMAGES, LABELS, strict=True)
+    part = listed(name="prepared_shapes")["train"]
+    names = load_data(capsjax.load_config("custom", {"data.name": "prepared_shapes"})).class_names
+    assert names == ("square", "circle", "line")
+    assert {x.tobytes(): y for x, y in zip(part.pictures, part.labels[:, 0], strict=True)} == {
+        x.tobytes(): names[y] for x, y in zip(IMAGES, LABELS, strict=True)
     }
 
 
@@ -222,7 +223,7 @@ def test_tfds_photos_get_their_declared_channels_and_are_decoded_late(tmp_path, 
     )
     with monkeypatch.context() as patch:
         patch.setattr(Image, "open", None)
-        pictures = open_source("prepared_photos", None).parts["train"].pictures
+        pictures = listed(name="prepared_photos")["train"].pictures
     np.testing.assert_allclose([x.mean((0, 1)) for x in pictures], [[204, 51, 0]] * 4, atol=2)
 
 
@@ -231,9 +232,9 @@ def test_tfds_photos_get_their_declared_channels_and_are_decoded_late(tmp_path, 
 )
 def test_an_unprepared_data_set_names_the_remedy(tmp_path, monkeypatch, name, phrase):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    find = tfds_data_sets.importlib.util.find_spec
+    find = importlib.util.find_spec
     monkeypatch.setattr(
         "importlib.util.find_spec", lambda x, *a: None if x == "tensorflow" else find(x, *a)
     )
     with pytest.raises(capsjax.CapsjaxError, match=phrase):
-        open_source(name, None)
+        listed(name=name)

@@ -9,8 +9,7 @@ from support import load_data, save
 import capsjax
 from capsjax import CapsjaxError
 from capsjax.data.augment import augment, augment_mask
-from capsjax.data.mask_classes import Classes, classes_in, indices_of
-from capsjax.data.mask_files import IGNORED, MaskFile, mask_image
+from capsjax.data.formats.masks import IGNORED, MaskFile, code_of, mask_image
 
 COUNT = 8
 COLOURS = np.array([(0, 0, 0), (0, 200, 0), (250, 0, 0)], np.uint8)
@@ -44,6 +43,12 @@ def loaded(path, **keys):
     return load_data(capsjax.load_config("segmentation", overrides | keys))
 
 
+def of_masks(masks, **keys):
+    images = np.random.default_rng(0).integers(256, size=masks.shape[:3], dtype=np.uint8)
+    keys = {"data": {"test_fraction": 0.0, "validation_fraction": 0.0, **keys}}
+    return load_data(capsjax.load_config("segmentation", keys), (images, masks))
+
+
 def assert_as_drawn(data, classes=2):
     np.testing.assert_array_equal(data.train.labels, [drawn(x, classes) for x in range(COUNT)])
     np.testing.assert_array_equal(data.train.images[..., 0], 80 * data.train.labels + 20)
@@ -73,16 +78,17 @@ def test_every_way_of_saving_gives_the_same_masks_and_is_written_back(kind, tmp_
     classes, draw = SAVERS[kind]
     data = loaded(write_set(tmp_path, draw, classes))
     assert_as_drawn(data, classes)
-    mask_image(drawn(3, classes), data.class_names).save(tmp_path / "again.png")
-    classes_of_run = Classes(data.class_names, by_colour=data.task.by_colour)
-    again = indices_of([MaskFile(tmp_path / "again.png")], (24, 32), classes_of_run)
-    np.testing.assert_array_equal(again[0], drawn(3, classes))
+    mask_image(drawn(3, classes), data.task.masks.codes).save(tmp_path / "again.png")
+    again = data.task.masks.indices(MaskFile(tmp_path / "again.png"))
+    np.testing.assert_array_equal(again, drawn(3, classes))
 
 
 def test_written_masks_hold_the_values_of_training():
-    for names, values in ((("0", "255"), [0, 255]), (("0", "7"), [0, 7])):
-        assert np.asarray(mask_image(np.array([[0, 1]]), names)).tolist() == [values]
-    assert np.asarray(mask_image(np.array([[1]]), ("0", "#ff8000"))).tolist() == [[[255, 128, 0]]]
+    for values in ([0, 255], [0, 7]):
+        assert np.asarray(mask_image(np.array([[0, 1]]), values)).tolist() == [values]
+    assert np.asarray(mask_image(np.array([[1]]), [0, code_of("#ff8000")])).tolist() == [
+        [[255, 128, 0]]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -159,13 +165,12 @@ def test_smoothed_edges_are_no_classes(ink):
     discs = [np.hypot(rows - 20 - x, columns - 23) < 14 for x in range(4)]
     shares = np.reshape(discs, (4, 24, 2, 24, 2)).mean((2, 4))
     masks = np.uint8(np.rint(shares[..., None] * ink))
-    classes = classes_in(masks)
-    assert len(classes.class_names) == 2 and len(classes_in(masks, smoothed=False)[0]) == 5
-    assert (indices_of(masks, (24, 24), classes) == (shares > 0.5))[shares != 0.5].all()
+    assert len(of_masks(masks, smoothed=False).class_names) == 5
+    assert (of_masks(masks).train.labels == (shares > 0.5))[shares != 0.5].all()
     masks[:, :2, :4] = 0, 0, 90  # a third class
     masks[:, 1:3, 4:9] = 0, 0, 90
     with pytest.raises(CapsjaxError, match=r"nearest neighbour.*data.smoothed"):
-        classes_in(masks)
+        of_masks(masks)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +209,7 @@ def test_blurred_black_and_white_is_cut_at_half_and_other_blur_is_refused(tmp_pa
     write_set(tmp_path / "b", SAVERS["colours"][1], 3, mask="masks/{}.jpg")
     write_set(tmp_path / "c", lambda x: Image.fromarray(120 * x), 3, mask="masks/{}.jpg")
     for name in "bc":
-        with pytest.raises(CapsjaxError, match=r"0\.jpg is blurred"):
+        with pytest.raises(CapsjaxError, match=r"^The masks have .* If they are blurred, save"):
             loaded(tmp_path / name)
 
 
@@ -226,17 +231,16 @@ def test_a_missing_mask_is_not_replaced_by_a_namesake(tmp_path):
 
 
 def test_a_void_value_is_no_class_unless_the_config_says_so():
-    masks = np.array([[[0, 1, 255], [2, 255, 0], [0, 0, 0]]])
-    assert classes_in(masks)[:2] == (("0", "1", "2"), "255")
-    assert classes_in(masks, "none")[:2] == (("0", "1", "2", "255"), None)
-    assert classes_in(np.where(masks == 2, 100, masks * (masks > 1)), smoothed=False)[1] is None
-    assert indices_of(masks[:, :2], (2, 3), Classes(("0", "2", "255"), "1")).tolist() == [
-        [[0, IGNORED, 2], [1, 2, 0]]
-    ]
+    masks = np.kron([[[0, 1, 255], [2, 255, 0], [0, 0, 0]]] * 2, np.ones((3, 3), int))
+    assert of_masks(masks).task.values == {"0": "0", "1": "1", "2": "2", "255": None}
+    assert of_masks(masks, ignore_label="none").class_names == ("0", "1", "2", "255")
+    assert len(of_masks(np.where(masks == 2, 100, masks * (masks > 1))).class_names) == 3
+    labels = of_masks(masks, ignore_label="1").train.labels
+    assert labels[0, :6:3, ::3].tolist() == [[0, IGNORED, 2], [1, 2, 0]]
     with pytest.raises(CapsjaxError, match=r"value -1.*ignore_label"):
-        classes_in(masks - 1)
-    with pytest.raises(CapsjaxError, match="has the value 255, and the run's classes are 0, 1, 2"):
-        indices_of(masks, (3, 3), Classes(("0", "1", "2")))
+        of_masks(masks - 1)
+    with pytest.raises(CapsjaxError, match="has the value 7, and the plan's are 0, 1, 2, 255"):
+        of_masks(masks).task.masks.indices(masks[0] + 7 * (masks[0] == 0))
 
 
 def test_a_mask_is_resized_with_its_image_and_gains_no_class(tmp_path):

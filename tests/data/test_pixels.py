@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from support import normal, save, scored
 
 from capsjax import CapsjaxError
-from capsjax.data.image_files import Decoding, read_header, read_image, turned
+from capsjax.data.formats.images import Decoding, turned
 from capsjax.data.preprocess import Preprocessing, prepare
 
 CUBE = np.random.default_rng(0).integers(1, 120, size=(9, 10, 13))
@@ -37,15 +37,15 @@ def test_a_tiff_gives_all_its_bands_as_they_are(bands, dtype, options, tmp_path)
     pixels = (CUBE[..., :bands] * scale).astype(dtype)
     stored = np.moveaxis(pixels, 2, 0) if options.get("planarconfig") == "separate" else pixels
     tifffile.imwrite(tmp_path / "x.tif", stored.squeeze(), **options)
-    np.testing.assert_array_equal(read_image(tmp_path / "x.tif"), pixels)
-    assert read_header(tmp_path / "x.tif")[:3] == pixels.shape
+    np.testing.assert_array_equal(Decoding().pixels(tmp_path / "x.tif"), pixels)
+    assert Decoding().header(tmp_path / "x.tif")[:3] == pixels.shape
 
 
 def test_a_true_opacity_is_no_band(tmp_path):
     pixels = np.dstack([CUBE[..., :3], 255 * (CUBE[..., 3] > 60)]).astype("u1")
     save(pixels, tmp_path / "x.tif")
     np.testing.assert_array_equal(
-        read_image(tmp_path / "x.tif"), np.where(pixels[..., 3:], pixels[..., :3], 255)
+        Decoding().pixels(tmp_path / "x.tif"), np.where(pixels[..., 3:], pixels[..., :3], 255)
     )
 
 
@@ -53,11 +53,9 @@ def test_a_stack_is_refused_until_the_config_says_how_to_read_it(tmp_path):
     stack = np.moveaxis(CUBE[..., :5], 2, 0).astype("u1")
     tifffile.imwrite(tmp_path / "x.tif", stack, photometric="minisblack")
     with pytest.raises(CapsjaxError, match=r"has 5 pages.*data.pages"):
-        read_image(tmp_path / "x.tif")
+        Decoding().pixels(tmp_path / "x.tif")
     for pages, count in (("first", 1), ("channels", 5)):
-        np.testing.assert_array_equal(
-            read_image(tmp_path / "x.tif", Decoding(pages)), CUBE[..., :count]
-        )
+        np.testing.assert_array_equal(Decoding(pages).pixels(tmp_path / "x.tif"), CUBE[..., :count])
 
 
 def test_files_of_many_bands_are_standardised(tmp_path):
@@ -99,11 +97,14 @@ def test_no_data_values_leave_the_scaling_alone(marker, scale, where, tmp_path):
     arrays = {"x_train": clean[0].copy(), "x_test": clean[1].copy()}
     arrays[where][::3, 0, :2] = marker
     np.savez(tmp_path / "x.npz", **arrays, y_train=LABELS, y_test=LABELS)
-    data = scored("spectra", tmp_path / "x.npz")
+    if marker == -500:  # which is no usual marker
+        with pytest.raises(CapsjaxError, match=r"^Nearly all .* some are -500\. "):
+            scored("spectra", tmp_path / "x.npz")
+    data = scored("spectra", tmp_path / "x.npz", scaling="clip" if marker == -500 else None)
     assert data.preprocessing.deviation == pytest.approx([scale / 12**0.5] * 6, 0.1)
     for split in (data.train, data.test):
         assert abs(data.preprocessing.scaled(split.images)).max() < 2
-    np.testing.assert_array_equal(data.test.images[:, 1:], clean[1][:, 1:])
+    np.testing.assert_allclose(data.test.images[:, 1:], clean[1][:, 1:], 0, 0.01 * (marker == -500))
 
 
 def test_floats_in_a_narrow_range_keep_their_detail_and_former_bytes_stay_bytes(tmp_path):

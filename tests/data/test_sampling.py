@@ -4,8 +4,8 @@ import pytest
 from support import load_path
 
 from capsjax.data.augment import augment
+from capsjax.data.planner.splits import hold_out
 from capsjax.data.sampler import Sampler
-from capsjax.data.splitting import hold_out
 
 LABELS = np.repeat([0, 1], [190, 10])
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from support import load_path
+from support import load_path, scored
 
 from capsjax import memory
+from capsjax.data.planner.arrays import pictures_in
 from capsjax.data.preprocess import Preprocessing, prepare
-from capsjax.data.sources.in_memory import expected_by, pictures_in
-from capsjax.data.splitting import with_copies
 from capsjax.errors import CapsjaxError
 
 IMAGES = np.random.default_rng(0).integers(251, size=(60, 20, 20, 1), dtype=np.uint8)
@@ -29,7 +28,7 @@ def test_an_image_has_the_same_pixels_alone_and_beside_a_brighter_one(dtype):
     dark, to = IMAGES[:1].astype(dtype), Preprocessing(20, 20, 1, (0, 4080))
     for images in (dark, np.concatenate([dark, dark * 16]), list(dark)):
         np.testing.assert_array_equal(
-            prepare(pictures_in(images, expected_by(to)), to)[0], np.rint(dark[0] / 16)
+            prepare(pictures_in(images, to.kind), to)[0], np.rint(dark[0] / 16)
         )
 
 
@@ -50,12 +49,20 @@ def test_a_dark_split_stays_dark_and_a_deep_one_is_not_guessed_at(load):
     ],
     ids=["a hot pixel", "one in each image", "no data", "both"],
 )
-def test_outliers_do_not_flatten_the_images(marks, load, capsys):
+def test_outliers_do_not_flatten_the_images(marks, tmp_path):
     images = IMAGES.astype(np.int32)
     for where, value in marks:
         images[where] = value
-    assert load(images).preprocessing.value_range == (0, 250)
-    assert "hot pixels or no-data" in capsys.readouterr().err
+    np.savez(file := tmp_path / "x.npz", x=images, y=np.arange(len(images)) % 2)
+    if np.isin(value, (65535, -9999)).all():  # which are usual markers
+        plan = scored("custom", file).plan
+        assert f"{value} count as no data" in plan.reasons["scaling"]
+    else:
+        with pytest.raises(CapsjaxError, match=r"^Nearly all .*scaling = clip.*scaling = full"):
+            scored("custom", file)
+        assert scored("custom", file, scaling="full").preprocessing.value_range[1] > 4000
+        plan = scored("custom", file, scaling="clip").plan
+    assert plan.preprocessing.value_range == (0, 250)
 
 
 def test_a_small_bright_object_is_no_outlier(load, capsys):
@@ -81,9 +88,12 @@ def test_copies_stay_on_one_side_of_every_cut(load, capsys):
     assert len(data.held_out["test"]) == 3 * len(test) and not capsys.readouterr().err
 
 
-def test_copies_join_the_groups_that_they_are_in():
-    groups = with_copies(np.array(["a", "a", "b", "b", "c"]), np.array([1, 2, 2, 3, 4]))
-    assert len(set(groups[:4])) == 1 and groups[4] != groups[0]
+def test_copies_join_the_groups_that_they_are_in(tmp_path):
+    images = IMAGES.copy()
+    images[2::4] = images[1::4]  # which links each pair of groups
+    np.savez(tmp_path / "x.npz", x=images, y=np.arange(60) // 4 % 2, groups=np.arange(60) // 2)
+    for rows in load_path(tmp_path / "x.npz").held_out.values():
+        assert set(np.unique(np.array(rows) // 4, return_counts=True)[1]) == {4}
 
 
 @pytest.mark.parametrize(

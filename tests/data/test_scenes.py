@@ -6,8 +6,8 @@ from scipy import ndimage
 from support import digits, load_data
 
 import capsjax
-from capsjax.data.examples import Stored, read_all
 from capsjax.data.scenes import Affine, Crop, Overlap
+from capsjax.data.stored import Stored, read_all
 
 
 def rng(seed=0):

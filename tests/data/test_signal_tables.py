@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from support import normal, scored, write_table
+from support import normal, read_path, scored, write_table
 
 from capsjax import CapsjaxError
 from capsjax.data.preprocess import prepare
-from capsjax.runs.opening import source_of
 
 SERIES, LABELS = normal(0, 30, 12).astype(float).round(2), ["oak", "ash"] * 15
 NAMES, WAVES = [f"t{i}" for i in range(12)], [400 + 2.5 * i for i in range(12)]
@@ -27,8 +26,7 @@ def assert_as_written(data, labels=LABELS, series=SERIES):
 
 
 def new_signals(data, file):
-    part = source_of(data.config, file, data.record, labelled=False).parts["train"]
-    return prepare(part.pictures, data.preprocessing)[..., 0, 0]
+    return prepare(read_path(file, data)[1], data.preprocessing)[..., 0, 0]
 
 
 TABLES = {
@@ -41,7 +39,7 @@ TABLES = {
         *([x[0], *(x[1 + i] for i in AS_TEXT)] for x in ROWS),
     ],
     "wavelengths": [["variety", *WAVES], *ROWS],
-    "wavenumbers under a blank": [["", *WAVES[::-1]], *ROWS],
+    "wavenumbers under a blank": [["", *WAVES[::-1]], *([x[0], *x[:0:-1]] for x in ROWS)],
     "units": [["Sorte", *(f"{x} nm" for x in WAVES)], *ROWS],
     "totals": [["label", *NAMES], *ROWS, ["Total", *SERIES.sum(0)], ["Mean", *SERIES.mean(0)]],
     "two files joined": [["label", *NAMES], *ROWS[:9], ["label", *NAMES], *ROWS[9:]],
@@ -107,7 +105,14 @@ def test_what_a_table_leaves_open_is_settled_by_the_key_that_the_error_names(
 
 def test_a_last_row_of_its_own_class_is_named(tmp_path):
     with pytest.raises(CapsjaxError, match=r"Line 31 .* Yhteensä"):
-        read(write_table(tmp_path / "x.csv", [*ROWS, ["Yhteensä", *SERIES.sum(0)]]))
+        read(write_table(tmp_path / "x.csv", [*ROWS, ["Yhteensä", *SERIES[0] + 1]]))
+
+
+def test_a_last_row_goes_by_what_it_holds_and_not_by_its_name(tmp_path):
+    assert_as_written(read(write_table(tmp_path / "x.csv", [*ROWS, ["Yhteensä", *SERIES.sum(0)]])))
+    labels = ["Max" if x == LABELS[-1] else x for x in LABELS]
+    rows = [[label, *x] for label, x in zip(labels, SERIES, strict=True)]
+    assert_as_written(read(write_table(tmp_path / "y.csv", rows)), labels)
 
 
 @pytest.mark.parametrize("template", ["{y},{x}", "{x},{y}"])

@@ -10,8 +10,8 @@ import capsjax
 from capsjax import CapsjaxError
 from capsjax.data import cache
 from capsjax.data.augment import augment_signal
+from capsjax.data.planner.arrays import pictures_in
 from capsjax.data.preprocess import Preprocessing, prepare
-from capsjax.data.sources.in_memory import expected_by, pictures_in
 
 SERIES, LABELS = np.round(50 * normal(0, 12, 9).astype(float), 3), np.arange(12) % 3
 UNCUT = {"data.test_fraction": 0.0, "data.validation_fraction": 0.0}
@@ -45,14 +45,14 @@ def test_each_kind_of_table_gives_the_same_signals(name, tmp_path):
     (tmp_path / "bare.csv").write_text(lines(SERIES))
     for file, to in ((name, data.preprocessing), ("bare.csv", data.preprocessing)):
         np.testing.assert_array_equal(
-            prepare(read_path(tmp_path / file, to)[1], to), data.train.images
+            prepare(read_path(tmp_path / file, data)[1], to), data.train.images
         )
 
 
 def test_a_folder_has_a_table_for_each_split_and_only_training_sets_the_scale(tmp_path, capsys):
     (tmp_path / "Leaf_TRAIN.tsv").write_text(lines(FIRST[:9], "\t"))
     (tmp_path / "Leaf_TEST.tsv").write_text(
-        lines([[x[0], *(y + 1e4 for y in x[1:])] for x in FIRST[9:]], "\t")
+        lines([[x[0], *(y + 1e3 for y in x[1:])] for x in FIRST[9:]], "\t")
     )
     data = loaded("signals", tmp_path)
     assert data.test.labels.tolist() == [0, 1, 2]
@@ -126,7 +126,7 @@ def test_new_inputs_must_be_of_the_runs_kind():
         (normal(0, 2, 9, 9), Preprocessing(9, 9, 1), r"floats from .* Scale them to \[0, 1\]"),
     ):
         with pytest.raises(CapsjaxError, match=message):
-            prepare(pictures_in(given, expected_by(to)), to)
+            prepare(pictures_in(given, to.kind), to)
 
 
 def test_a_signal_moves_in_time_with_all_its_channels_and_is_not_clipped():

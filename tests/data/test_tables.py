@@ -4,8 +4,9 @@ from PIL import Image
 from support import load_path, read_path
 
 import capsjax
+from capsjax.data.planner import other_examples
 from capsjax.data.preprocess import prepare
-from capsjax.runs.opening import source_of
+from capsjax.runs.planning import keys_of
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 20, 20), dtype=np.uint8)
 ROWS = [f"pictures/{i}.png,{['café', 'thé'][i % 2]}" for i in range(40)]
@@ -68,8 +69,7 @@ def test_no_group_crosses_splits(load):
     ("text", "phrase"),
     [
         (CLEAN + "pictures/gone.png,thé", "Line 42.*gone.png"),
-        (CLEAN + "pictures/0.png,thé", "Lines 2 and 42.*multi-label"),
-        (CLEAN.replace("0.png,café", "0.png,café|thé"), "multi-label"),
+        (CLEAN + "pictures/0.png,thé", "Lines 2 and 42.*in one cell"),
         (CLEAN.replace("0.png,café", "0.png,"), "Line 2 .* no label"),
         (CLEAN.replace("0.png,café", "0.png,NaN"), "Line 2 .* no label"),
         ("path,label\n", "no rows"),
@@ -128,9 +128,10 @@ def pixel_rows(images, labels, template="{label},{pixels}", separator=","):
     ],
 )
 def test_columns_are_used_or_named(load, capsys, header, row, warning):
-    assert load(table(header, row)).fingerprint() == load(CLEAN).fingerprint()
-    err = capsys.readouterr().err
-    assert warning in err and err.count("\n") == bool(warning)
+    data = load(table(header, row))
+    assert data.fingerprint() == load(CLEAN).fingerprint()
+    said = f"{capsys.readouterr().err}{data.planned.plan.reasons['reading']}."
+    assert warning in said and said.count(": ") <= 2 * bool(warning)
 
 
 @pytest.mark.parametrize(
@@ -181,14 +182,21 @@ def test_the_config_names_columns(load, tmp_path):
     keys = {"path_column": "bild", "label_column": "sorte", "group_column": "wer"}
     data = load(text, **keys)
     assert data.fingerprint() == expected
-    assert read_path(tmp_path / "table.csv", data.preprocessing)[0][3].endswith("3.png")
+    assert read_path(tmp_path / "table.csv", data)[0][3].endswith("3.png")
     with pytest.raises(capsjax.CapsjaxError, match=r"data.split_column is 'teil'.*wer, bild"):
         load(text, **keys, split_column="teil")
 
-    config = capsjax.default_config()
-    config.data.update(keys)
     (tmp_path / "other.csv").write_text(CLEAN, "utf-8")
-    assert len(source_of(config, tmp_path / "other.csv").parts["train"]) == 40
+    assert (
+        len(
+            other_examples(
+                tmp_path / "other.csv",
+                keys_of(data.config) | {"task": "classification"},
+                data.planned.plan,
+            ).table
+        )
+        == 40
+    )
 
 
 @pytest.mark.parametrize("header", ["", ",".join(map(str, range(401)))], ids=["none", "pandas"])
@@ -231,5 +239,5 @@ def test_the_run_and_not_the_other_rows_scales_a_row(load, tmp_path, training, o
     dark, to = IMAGES[0] % 2, data.preprocessing
     for images in ([dark], [dark, IMAGES[1]]):
         (tmp_path / "new.csv").write_text("\n".join(pixel_rows(images, images, "{pixels}")))
-        pixels = prepare(read_path(tmp_path / "new.csv", to)[1], to)
+        pixels = prepare(read_path(tmp_path / "new.csv", data)[1], to)
         np.testing.assert_array_equal(pixels[0, ..., 0], dark * one)

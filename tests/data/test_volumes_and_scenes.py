@@ -8,8 +8,8 @@ from scipy.io import savemat
 from support import normal, save, scored
 
 from capsjax import CapsjaxError
-from capsjax.data.mask_files import IGNORED
-from capsjax.data.volume_files import grid_of, read_volume, write_like
+from capsjax.data.formats.masks import IGNORED
+from capsjax.data.formats.volumes import grid_of, read_volume, write_like
 
 SHAPE = (10, 12, 8)
 TURNED = np.array([[0, 0, -2.0, 30], [1.5, 0, 0, -4], [0, -1, 0, 7], [0, 0, 0, 1]])
@@ -92,14 +92,9 @@ def test_a_faulty_file_is_named(spoil, message, study):
         scored("volumes", study)
 
 
-def test_dicom_names_a_converter_and_another_config_names_this_one(study, tmp_path_factory):
+def test_another_config_names_this_one(study):
     with pytest.raises(CapsjaxError, match=r"configs/volumes\.py"):
         scored("segmentation", study)
-    (series := tmp_path_factory.mktemp("series")).joinpath("IM0001").write_bytes(
-        bytes(128) + b"DICM"
-    )
-    with pytest.raises(CapsjaxError, match="dcm2niix"):
-        scored("volumes", series)
 
 
 def test_the_labels_decide_the_task(tmp_path):

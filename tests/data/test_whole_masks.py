@@ -9,7 +9,7 @@ from scipy import ndimage, spatial
 from sklearn import metrics
 from support import assessed, normal, scored
 
-from capsjax.data.mask_files import IGNORED
+from capsjax.data.formats.masks import IGNORED
 from capsjax.data.resampling import resampled, resampled_slabs
 from capsjax.runs.sliding import Whole, slide
 from capsjax.tasks.classification import Classification

@@ -19,11 +19,11 @@ class Half(Task):
     headline = Metric("mae", higher_is_better=False, is_share=False)
 
     @classmethod
-    def of(cls, source, parts, config):
+    def of(cls, plan, config):
         return cls(("half",))
 
     def encode(self, part, size):
-        return part.labels.astype(np.float32)[:, None] / 2
+        return part.labels.astype(np.float32) / 2
 
     def choose_loss(self, anatomy, config):
         return "margin"

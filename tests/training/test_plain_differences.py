@@ -68,6 +68,6 @@ def test_brightness_colour_sign_and_a_small_spot_are_each_learned(name, tmp_path
             state = train(state, own)[0]
         statistics = settle(state, own, {}, 0.0)
         state = state._replace(variables=state.variables | {"batch_stats": statistics})
-        _, values, found, _ = evaluate(state, new)
+        values, found, _ = evaluate(state, new)
         right = found["accuracy"] if "accuracy" in found else found["rmse"] < 0.25
         assert right.mean() > 0.95 and values["primary_length"].mean() < 0.9, kind

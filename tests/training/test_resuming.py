@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, assert_refused, contents, digits, metrics, succeeded, summary
 
 import capsjax
-from capsjax.runs import assemble
+from capsjax.data import sampler
 from capsjax.training import loop
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -60,7 +60,7 @@ def test_starts_from_another_runs_weights_with_new_classes(train, tiny_run, tmp_
 def test_a_run_keeps_its_stored_splits_whatever_a_new_cut_would_give(
     train, cli, copied_run, monkeypatch
 ):
-    monkeypatch.setitem(assemble.STREAMS, "validation", 99)
+    monkeypatch.setitem(sampler.STREAMS, "validation", 99)
     out = succeeded(cli("evaluate", copied_run, "--split=validation", "--format=json"))
     assert json.loads(out)["accuracy"] == summary(copied_run)["validation_accuracy"]
     assert "Resuming from step 60" in succeeded(train("num_steps=61", workdir=copied_run))

@@ -18,7 +18,7 @@ from support import (
 )
 
 import capsjax
-from capsjax.data.sources import SAMPLE
+from capsjax.data.formats.named import SAMPLE
 
 RNG = np.random.default_rng(0)
 PHOTOS = np.array(
@@ -68,7 +68,9 @@ def test_other_digits_and_images_that_share_a_background_are_no_copies(tmp_path)
 
 
 def test_a_published_test_split_stays_whole(monkeypatch, tmp_path):
-    monkeypatch.setattr("capsjax.data.sources.SAMPLE", arrays(tmp_path, PHOTOS[:60], PHOTOS[30:]))
+    monkeypatch.setattr(
+        "capsjax.data.formats.named.SAMPLE", arrays(tmp_path, PHOTOS[:60], PHOTOS[30:])
+    )
     run = capsjax.train(TINY, overrides={"data.name": "mnist_sample", "num_steps": 1})
     assert run.summary["test_examples"] == len(run.labelled().examples.labels) == 60
 

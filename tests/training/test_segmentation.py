@@ -12,7 +12,7 @@ from support import assert_refused, shared, succeeded, summary
 import capsjax
 from capsjax import analysis
 from capsjax.cli import main
-from capsjax.data.mask_files import IGNORED
+from capsjax.data.formats.masks import IGNORED
 from capsjax.tasks.assessment import assess
 from capsjax.tasks.mask_metrics import compare
 from capsjax.tasks.segmentation import Segmentation
@@ -75,8 +75,8 @@ def test_predict_writes_masks_at_each_size_and_replaces_nothing(study, cli, tmp_
         written = np.asarray(Image.open(entry["mask"]))
         assert np.mean((written == COLOURS[masks[0]]).all(-1)[1:]) > 0.9
     assert [Path(x["mask"]) for x in entries] == [tmp_path / "out" / x / "x.png" for x in "ab"]
-    assert_refused(cli(*command), "masks already", "--force")
-    assert_refused(cli(*command[:4], tmp_path / "new", "--force"), "would replace")
+    assert_refused(cli(*command, "--resize"), "masks already", "--force")
+    assert_refused(cli(*command[:4], tmp_path / "new", "--resize", "--force"), "would replace")
 
     run, files = capsjax.load(study / "run"), [tmp_path / "new" / name for name in pairs]
     assert [x.shape for x in run.predict(files, resize=True)] == [(60, 78), (41, 50)]

@@ -1,12 +1,13 @@
 """Volumes, from training to every command."""
 
 import json
+import shutil
 
 import jax
 import nibabel
 import numpy as np
 import pytest
-from support import normal, shared, succeeded, summary, write_table
+from support import assert_refused, normal, shared, succeeded, summary, write_table
 
 import capsjax
 from capsjax import analysis
@@ -79,6 +80,39 @@ def test_a_larger_scan_gets_a_mask_and_probabilities_that_lie_on_it(study, cli, 
     )
     np.testing.assert_allclose(shares.get_fdata().sum(-1), 1, atol=0.01)
     assert np.mean(7 * shares.get_fdata().argmax(-1) == said.get_fdata()) > 0.999
+
+
+def test_an_edited_scan_is_still_seen_and_a_new_spacing_is_noticed(study, cli, tmp_path):
+    edited, thick = (shutil.copytree(study, tmp_path / name) for name in ("edited", "thick"))
+    for index in range(12):
+        values, mask = scan(index)
+        for name, own in (("scan", values), ("mask", mask)):
+            image = nibabel.Nifti1Image(own, AFFINE @ np.diag([1, 1, 1 + (index < 6), 1]))
+            nibabel.save(image, thick / f"{name}{index}.nii.gz")
+        values[:2, :2, :2] = 0
+        nibabel.save(nibabel.Nifti1Image(values, AFFINE), edited / f"scan{index}.nii.gz")
+    write_table(
+        edited / "list.csv", [["path", "mask"], *([f"scan{n}", f"mask{n}"] for n in range(12))]
+    )
+    held = json.loads((study / "run/splits.json").read_text())
+    found = succeeded(
+        cli("evaluate", study / "run", "--data", edited / "list.csv", "--format=json")
+    )
+    assert json.loads(found)["examples"] == sum(map(len, held.values()))
+    with pytest.raises(capsjax.CapsjaxError, match="spacing"):
+        keys = SMALL | {"data.test_fraction": 0.3, "num_steps": 31}
+        capsjax.train("volumes", thick / "run", thick / "list.csv", overrides=keys)
+
+
+def test_a_scan_in_other_units_is_refused_and_namesakes_get_a_mask_each(study, cli, tmp_path):
+    nibabel.save(nibabel.Nifti1Image(scan(0)[0], np.diag([1e3, 1e3, 1e3, 1])), tmp_path / "um.nii")
+    output = "--output", tmp_path / "out"
+    assert_refused(cli("predict", study / "run", tmp_path / "um.nii", *output), "um.nii", "units")
+    files = [tmp_path / name for name in ("x.nii", "x.nii.gz", "x.nii.nii", "X.nii.nii.gz")]
+    for seed, file in enumerate(files):
+        nibabel.save(nibabel.Nifti1Image(scan(seed)[0], AFFINE), file)
+    succeeded(cli("predict", study / "run", *files, *output))
+    assert len({x.name.casefold() for x in (tmp_path / "out").iterdir()}) == 4
 
 
 def test_the_report_has_three_views_and_the_export_scores_a_patch(

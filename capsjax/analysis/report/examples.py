@@ -8,7 +8,6 @@ from capsjax import analysis
 from capsjax.analysis.drawing import as_rgb, gallery, short, styled
 from capsjax.analysis.mask_overlays import SHOWN, SHOWN_SIDE, SHOWN_VOLUMES, overlays_of
 from capsjax.analysis.report.subject import Finding, Subject
-from capsjax.data.mask_classes import indices_in
 
 SIGNALS = 9  # three rows of curves
 
@@ -43,7 +42,7 @@ def masks(subject: Subject) -> Finding:
         chosen["chosen_masks"] = np.array(subject.named)
     finding: Finding = {"quantiles": np.quantile(dice[order], (0, 0.5, 1))}
     for key, rows in chosen.items():
-        true = [indices_in(given[row], subject.task.classes) for row in rows]
+        true = [subject.task.masks.indices(given[row]) for row in rows]
         overlays = overlays_of(run, pictures, true, dice, rows, subject.resize)
         finding[key] = partial(analysis.plot_worst_masks, overlays, run.class_names)
     return finding

@@ -14,7 +14,6 @@ from capsjax.analysis.report.findings import PLOTS, findings_for
 from capsjax.analysis.report.subject import Subject
 from capsjax.errors import NotApplicable, warn
 from capsjax.files import replacing
-from capsjax.tasks.formatting import convention
 
 _NO_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 
@@ -39,7 +38,6 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
-        convention=convention,
         wide=wide,
         narrow=narrow,
         picture=lambda image: picture_uri(as_rgb(image)),

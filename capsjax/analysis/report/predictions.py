@@ -12,7 +12,6 @@ from capsjax.analysis.report.subject import CHOSEN, Finding, Subject
 from capsjax.analysis.thresholds import curves_from
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.folder import RunFolder
-from capsjax.tasks.assessment import confusions
 
 # A sentence names three confusions and any that tie with the third, but is hard to read past six.
 CONFUSIONS, MOST_CONFUSIONS = 3, 6
@@ -49,7 +48,7 @@ def fit(subject: Subject) -> Finding:
 
 def confusion(subject: Subject) -> Finding:
     require_one_class(subject.run)
-    counts = np.array(confusions(subject.task, subject.scores, subject.test.labels))
+    counts = np.array(subject.task.confusions(subject.scores, subject.test.labels))
     names = subject.run.class_names
     plot = partial(analysis.plot_confusion_matrix, counts, names)
     return {"confusion": plot, **worst_confusions(counts, names)}

@@ -17,11 +17,11 @@ from capsjax.analysis.probe import (
 )
 from capsjax.errors import CapsjaxError, listing
 from capsjax.runs.run import Run
+from capsjax.runs.scoring import Locating, Segmenting, scoring
 from capsjax.tasks import assessment
 from capsjax.tasks.base import Statistics, Table
-from capsjax.tasks.by_group import by_group
-from capsjax.tasks.classification import Classification, name_of
-from capsjax.tasks.formatting import group_tables
+from capsjax.tasks.by_group import by_group, group_tables
+from capsjax.tasks.classification import Classification, label_text
 from capsjax.tasks.multi_label import MultiLabel
 
 # The page offers one row of images, or two if the user names more. Each adds to its size.
@@ -68,8 +68,9 @@ class Subject:
         self.description, found, self.left_out, own_way = run.labelled(data, split, other)
         self.examples: Any = found
         self.resize = own_way if resize is None else resize
-        originals = None if run.task.labels_are_masks else getattr(found, "originals", None)
-        if originals and run.keeps_scale(originals.pictures, self.resize):
+        originals = getattr(found, "originals", None)
+        self.way = scoring(run, originals.pictures, False, self.resize) if originals else None
+        if isinstance(self.way, Locating):
             raise CapsjaxError(
                 "A classifier's report shows images of the training size. For larger pictures, "
                 "use capsjax predict --no-resize --output FOLDER."
@@ -111,8 +112,8 @@ class Subject:
 
     @cached_property
     def statistics(self) -> Statistics:
-        if self.task.labels_are_masks:  # whose scores would not all fit in memory
-            return self.run.statistics_of(self.examples, resize=self.resize)
+        if isinstance(self.way, Segmenting):  # whose scores would not all fit in memory
+            return self.way.statistics(self.examples)
         return assessment.statistics_on_host(self.task, self.scores, self.test.labels)
 
     @cached_property
@@ -155,7 +156,7 @@ class Subject:
 
     def spelt(self, label: Any) -> str:
         if isinstance(self.task, Classification):
-            return name_of(label, self.run.class_names)
+            return label_text(label, self.run.class_names)
         return ", ".join(f"{x:.{4 + self.task.shared_digits}g}" for x in label)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Brings an old folder's run.json and config.json up to date."""
+"""Brings an old folder's run.json and config.json up to date, and makes a plan of them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,10 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from capsjax.config.reading import assign, complete, flatten
+from capsjax.data.examples import label_key
+from capsjax.data.plan import Plan, Reading
+from capsjax.data.preprocess import Preprocessing
+from capsjax.data.scenes import SCENES
 from capsjax.layers.notes import PENALTIES
 from capsjax.layers.standardiser import OFFSET
 
@@ -34,15 +38,67 @@ PRETRAINED = ("resnet18", "resnet50", "dinov2_small")
 
 
 def upgraded_record(fields: dict[str, Any]) -> dict[str, Any]:
-    if "reading" in fields:  # which format 3 added
-        return fields
-    fields = {**fields, "reading": {}, "preprocessing": {**fields["preprocessing"], "rough": True}}
-    if "task" in fields:
+    if fields.get("format_version", 0) > 3:
         return fields
     counts = fields.get("label_counts", [1, 1])  # by which format 1 tells its two tasks apart
-    task = {"name": "multi_label", "label_counts": counts}
-    task = {"name": "classification"} if counts == [1, 1] else task
-    return {**fields, "task": task, "first_format": 1}
+    task = (
+        {"name": "classification"}
+        if counts == [1, 1]
+        else {"name": "multi_label", "label_counts": counts}
+    )
+    task, first_format = (
+        dict(fields.get("task", task)),
+        fields["first_format"] if "task" in fields else 1,
+    )
+    if task["name"] == "segmentation":  # whose classes were named by their values
+        values: dict[str, str | None] = {name: name for name in fields["class_names"]}
+        task = {"background": "0", "by_colour": False, "smoothed": False, **task, "values": values}
+        if list(values) in (["0", "1"], ["0", "255"]):  # whose blurred masks were parted halfway
+            values |= dict.fromkeys(("1", "255"), fields["class_names"][1])
+            task["smoothed"] = True
+        if ignored := task.pop("ignored", None):
+            values[str(ignored)] = None
+    preprocessing = {**fields["preprocessing"], "first_format": first_format}
+    return {**fields, "task": task, "first_format": first_format, "preprocessing": preprocessing}
+
+
+def plan_then(stored: dict[str, Any], to: Preprocessing, config: ConfigDict, held_out: Any) -> Plan:
+    """Takes run.json, and the preprocessing in it. The plan does not say where the data is."""
+    fields, known, keys = upgraded_record(stored), stored.get("reading", {}), config.data
+    task, scene = dict(fields["task"]), SCENES.get(config.scene.name)
+    groups: dict[str, Any] = {"group_column": known.get("group_column")}
+    if fields["first_format"] < 3:  # which took only usual names for groups, and all for samples
+        groups = {"group_folders": "none", "signal_columns": "all" if keys.signals else None}
+    elif not (groups["group_column"] or "groups" in known):
+        groups["group_column"] = "none"
+    if "group_depth" in known and keys.group_folders != "outer":
+        groups["group_folders"] = f"level {known['group_depth'] + 1}"
+    has_files = "files" in (known.get("pages"), stored["preprocessing"].get("pages"))
+    reading = Reading(
+        **groups,
+        mask_orientation=known.get("mask_orientation"),
+        label_end={True: "last", False: "first"}.get(known.get("label_is_last")),  # type: ignore[arg-type]
+        samples=tuple(map(label_key, known["signal_names"])) if "signal_names" in known else None,
+        channel_names=tuple(f"{n:04}" for n in range(to.channels)) if has_files else None,
+    )
+    about = f"the examples in {keys.path}" if keys.path else keys.name or "arrays given in Python"
+    name: Any = (scene and scene.source_task) or task["name"]
+    return Plan(
+        task=name,
+        classes=tuple(fields["class_names"]),
+        preprocessing=to.at(keys.image_size) if scene else to,
+        dataset=None if keys.path else keys.name,
+        stereo=keys.stereo,
+        reading=reading,
+        tile=known.get("tile"),
+        held_out=tuple(held_out),
+        reasons={"data": about} | ({"groups": known["groups"]} if "groups" in known else {}),
+        **{
+            key: task[key]
+            for key in ("values", "background", "by_colour", "smoothed")
+            if key in task
+        },
+    )
 
 
 def upgraded_config(values: Mapping[str, Any]) -> ConfigDict:
@@ -68,11 +124,16 @@ def upgraded_config(values: Mapping[str, Any]) -> ConfigDict:
     return complete(stored)
 
 
-def inherit(config: ConfigDict, stored: ConfigDict, first_format: int) -> None:
+def inherit(config: ConfigDict, stored: ConfigDict, first_format: int, overridden: Any) -> None:
     """Gives each key that `config` leaves unset what an earlier release chose for this run.
 
     So the command that began the run still resumes it.
     """
+    if first_format < 4:  # whose configs for users' data augmented more
+        config.augment.classes_only = False
+        for key in ("flip", "shift", "brightness", "contrast"):
+            if not (config.augment[key] or f"augment.{key}" in overridden):
+                config.augment[key] = stored.augment[key]
     if first_format > 2 or config.model.name != stored.model.name:
         return
     ours, theirs = flatten(config.to_dict()), flatten(stored.to_dict())

@@ -1,0 +1,1 @@
+"""Each file lists the files of one usual arrangement of folders. None of them opens a picture."""
