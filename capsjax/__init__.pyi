@@ -24,3 +24,5 @@ from .runs.run import load as load
 from .tasks.own_losses import register_loss as register_loss
 from .training.api import train as train
 from .training.estimator import CapsuleClassifier as CapsuleClassifier
+
+__version__: str

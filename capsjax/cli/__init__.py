@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from capsjax import __version__
 from capsjax.cli.importing import import_module
 from capsjax.cli.process import drop_closed_outputs, exiting_on_interrupt, prepare_process
 from capsjax.errors import IN_SHELL, CapsjaxError, Stopped
@@ -46,12 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> None:
-    from importlib.metadata import version  # late, as all slow imports are, for the sake of Ctrl-C
-
     prepare_process()
     modules = {name: importlib.import_module(f"capsjax.cli.{name}") for name in COMMANDS}
     parser = _Parser(prog="capsjax", description="Capsule networks in JAX and Flax.")
-    parser.add_argument("--version", action="version", version=version("capsjax"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in modules.items():
         about = module.__doc__
