@@ -1,4 +1,4 @@
-"""Tries capsjax on the device that JAX chooses, and prints the tables for docs/runs.md.
+"""Tries capsjax on the device that JAX chooses, and prints Markdown tables.
 
 It installs and downloads nothing. Each stage is a process of its own, and this one never loads JAX,
 since only one process at a time can hold a TPU. A stage that fails does not stop the others.

@@ -189,6 +189,7 @@ def test_a_transform_that_would_take_too_much_memory_goes_row_by_row():
         ((2, 14, 15, 2), (5, 4, 2, 3), 2, "VALID", None),  # cropped
         ((2, 11, 12, 2), (9, 9, 2, 3), 2, "VALID", None),  # by patches
         ((2, 8, 1, 2), (7, 1, 2, 3), (2, 1), "SAME", None),  # a signal
+        ((2, 13, 12, 3), (3, 2, 3, 20), (2, 1), "SAME", None),  # a first layer, by patches
     ],
 )
 def test_convolution_on_an_accelerator(images, kernel, stride, padding, stride_below):
