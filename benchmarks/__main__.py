@@ -22,7 +22,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(both.step, both.dtypes, both.shapes, both.inference, both.pmap),
-        *(alone.plain, alone.scaling, alone.memory, alone.loop, alone.trainer),
+        *(alone.plain, alone.muon, alone.scaling, alone.memory, alone.loop, alone.trainer),
         *(runs.loaded, runs.accumulation, runs.signals, runs.segmentation, runs.commands),
     )
 }

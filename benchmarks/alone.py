@@ -13,16 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
+import jax
 import numpy as np
+import optax
 
 import capsjax
 from benchmarks import jax_side
-from benchmarks.networks import LIGHT_NETWORKS
+from benchmarks.networks import LIGHT_NETWORKS, NETWORKS
 from benchmarks.timing import alternate, header, milliseconds, peak_memory, ratio, row
 from capsjax.layers import DenseCapsules
 from capsjax.runs.assemble import assemble
 from capsjax.runs.planning import plan_for
 from capsjax.training.feed import SHORT_WORK, Feed
+from capsjax.training.muon import muon as own_muon
 
 TRAIN = [sys.executable, "-m", "capsjax", "train", "--config=mnist"]
 TRAIN += ["--config.data.name=mnist_sample"]
@@ -43,6 +46,28 @@ def plain(rounds: int) -> None:
         }
         default, slow = alternate(steps, rounds).values()
         row(name, milliseconds(default), milliseconds(slow), ratio(slow, default))
+
+
+def muon(rounds: int) -> None:
+    """an update of the convolutions by our Muon, and by optax's"""
+    header("kernels of", "capsjax, ms", "optax, ms", "times as fast")
+    rate, matrix = optax.constant_schedule(1e-3), optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+    for name in ("the paper's network", "`mnist_fast.py:linear`"):
+        model, shape, _ = NETWORKS[name]
+        params = jax_side.initial(model, jax_side.inputs(1, shape)[0])
+        kernels = [x for x in jax.tree.leaves(params) if x.ndim == 4 and x.shape[0] == x.shape[1]]
+        both = {
+            "ours": own_muon(rate, 0, lambda x: [True] * len(x)),
+            "optax": optax.contrib.muon(
+                rate, muon_weight_dimension_numbers=[matrix] * len(kernels)
+            ),
+        }
+        calls: Any = {
+            k: partial(jax.jit(x.update), kernels, x.init(kernels), kernels)
+            for k, x in both.items()
+        }
+        ours, theirs = alternate(calls, rounds).values()
+        row(name, milliseconds(ours), milliseconds(theirs), ratio(theirs, ours))
 
 
 def scaling(rounds: int) -> None:

@@ -49,9 +49,9 @@ def write_digits(folder: Path) -> None:
         images[rows, top : top + 56, left : left + 56] = digits[chosen[rows]]
     np.savez(folder / "digits", x=images, y=labels[chosen])
     (folder / "x.npy").unlink()
-    for row in np.linspace(0, len(digits) - 1, 1000).astype(int):
-        (home := folder / "files" / str(labels[row])).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(digits[row]).save(home / f"{row}.png")
+    for n in np.linspace(0, len(digits) - 1, 1000).astype(int):
+        (home := folder / "files" / str(labels[n])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(digits[n]).save(home / f"{n}.png")
 
 
 def peak_and_seconds(folder: Path, *arguments: str) -> tuple[str, str]:

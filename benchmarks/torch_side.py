@@ -85,10 +85,8 @@ def training(
     def contender(form: str) -> Callable[[], Tensor]:
         twin = twins[form]
         turned = isinstance(twin, torch_ordinary.Ordinary)
-        x, y = (
-            _images(images[:, ::-1, ::-1].copy() if turned else images, form),
-            torch.tensor(labels),
-        )
+        x = _images(images[:, ::-1, ::-1].copy() if turned else images, form)
+        y = torch.tensor(labels)
         adam = torch.optim.Adam(twin.parameters(), 1e-4, fused=True, capturable=on_gpu())
         loss = maybe_compiled(twin.loss, form)
 

@@ -56,7 +56,7 @@ class _AboveBars(logging.Handler):
         text, stream = record.getMessage(), sys.stderr if is_warning else sys.stdout
         encoding = stream.encoding or "utf-8"
         text = text.encode(encoding, "backslashreplace").decode(encoding)
-        tqdm.write("warning: " * is_warning + text, stream)
+        tqdm.write(f"warning: {text}" if is_warning else text, stream)
         stream.flush()
 
 

@@ -12,13 +12,14 @@ OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 def _group_limits() -> list[int]:
     """Gives the limit of each cgroup around this process. Slurm sets its own on a nested one."""
     limits = []
-    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
-        _, controllers, path = line.split(":", 2)  # version 2 names no controller
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        own = Path(path.lstrip("/"))
-        for file in (GROUPS / controllers / group / name for group in (own, *own.parents)):
-            if file.is_file() and (limit := file.read_text().strip()).isdigit():
-                limits.append(int(limit))
+    if OWN_GROUPS.exists():
+        for line in OWN_GROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)  # version 2 names no controller
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(path.lstrip("/"))
+            for file in (GROUPS / controllers / group / name for group in (own, *own.parents)):
+                if file.is_file() and (limit := file.read_text().strip()).isdigit():
+                    limits.append(int(limit))
     return limits
 
 

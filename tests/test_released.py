@@ -37,10 +37,8 @@ def test_a_released_run_scores_evaluates_and_resumes_as_it_did(name, cli, tmp_pa
     if "scores" in expected:
         found, scores = run.scores(digits((0, 1, 2), 5)[0]), expected["scores"]
     else:
-        found, scores = (
-            run.scores(analysis.load_test_images(run).images[:5]),
-            expected["test_scores"],
-        )
+        found = run.scores(analysis.load_test_images(run).images[:5])
+        scores = expected["test_scores"]
     found = found[:, 8, 7] if found.ndim > 2 else found  # one pixel of each mask
     np.testing.assert_allclose(found, scores, 1e-5, atol=1e-4)
 

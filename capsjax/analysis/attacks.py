@@ -24,6 +24,7 @@ from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.models.base import Network
 from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.ops.losses import reconstruction_loss
+from capsjax.runs.batches import concatenated, in_batches
 from capsjax.runs.novelty import Calibration, signs_of
 from capsjax.runs.run import Run
 
@@ -83,13 +84,12 @@ def robustness(
     if steps < 1 or not 0 < reject < 1:
         raise CapsjaxError("`steps` must be 1 or more, and `reject` must lie between 0 and 1.")
     attacker = Attacker.of(run, reject, steps)
-    size = batch_size(run)
-    batches = []
-    for start in range(0, len(clean), size):
-        rows = np.arange(start, start + size) % len(clean)  # so that all batches are of one size
-        batches.append(attacker.attack(clean[rows], labels[rows], (0, *sizes)))
-    # Each is then (1 + epsilons, attacks, images).
-    wrong, rejected = np.moveaxis(np.concatenate(batches, -1)[..., : len(clean)], 2, 0)
+
+    def attack(rows: np.ndarray) -> np.ndarray:
+        return np.moveaxis(np.array(attacker.attack(clean[rows], labels[rows], (0, *sizes))), -1, 0)
+
+    verdicts = concatenated(in_batches(attack, np.arange(len(clean)), batch_size(run)))
+    wrong, rejected = verdicts.transpose(3, 1, 2, 0)  # each (1 + epsilons, attacks, images)
     succeeded, unknown = wrong[1:] & ~wrong[0], 0 if attacker.calibration else np.nan
     with np.errstate(invalid="ignore"):
         caught = (succeeded & rejected[1:]).sum(-1) / succeeded.sum(-1) + unknown
@@ -156,9 +156,9 @@ class Attacker:
             gradient, verdict, _ = self._look(x, labels)
             pgd, x = _last_wrong(pgd, verdict), (x + length * np.sign(gradient)).clip(low, high)
         adaptive, weights = _least_noticed(fgsm, pgd), np.ones(len(x), np.float32)
-        for length in (
-            lengths.astype(np.float32) if len(self.usual) > 1 and self.calibration else ()
-        ):
+        if len(self.usual) < 2 or not self.calibration:  # so there is no reconstruction to mind
+            return [fgsm, pgd, adaptive]
+        for length in lengths.astype(np.float32):
             gradient, verdict, signs = self._look(x, labels, weights / np.float32(self.usual[1]))
             confident = verdict.wrong & (signs[:, 0] <= self.usual[0])
             weights = (weights * np.where(confident, REWEIGHTING, 1 / REWEIGHTING)).astype("f")

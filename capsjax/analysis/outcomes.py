@@ -123,9 +123,10 @@ def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Fig
         upright = size <= MOST_COUNTED and max(map(len, names)) <= 3
         axes.set_xticks(range(size), names, rotation=0 if upright else 90, fontsize=font)
         axes.set_yticks(range(size), names, fontsize=font)
-    for row, column in np.argwhere(counts) if size <= MOST_COUNTED else ():
-        ink = "white" if shares[row, column] > 0.35 else "black"
-        axes.text(column, row, counts[row, column], color=ink, ha="center", va="center", size=8)
+    if size <= MOST_COUNTED:
+        for row, column in np.argwhere(counts):
+            ink = "white" if shares[row, column] > 0.35 else "black"
+            axes.text(column, row, counts[row, column], color=ink, ha="center", va="center", size=8)
     return figure
 
 

@@ -76,9 +76,10 @@ def untrained(run: Run) -> Run:
     fresh = copy.copy(run)
     key, images = jax.random.key(run.config.seed), jnp.zeros((1, *run.image_shape))
     fresh.variables = run_once(lambda: run.model.init(key, images, None, train=False, mutable=KEPT))
-    for kind, own in run.variables.items() if run.anatomy.backbone else ():
-        if "backbone" in own:
-            fresh.variables[kind]["backbone"] = own["backbone"]
+    if run.anatomy.backbone:
+        for kind, own in run.variables.items():
+            if "backbone" in own:
+                fresh.variables[kind]["backbone"] = own["backbone"]
     fresh.step, fresh.summary = 0, None
     return fresh
 

@@ -94,7 +94,7 @@ def plot_curves(rows: Sequence[Row], metric: Metric) -> Figure:
         for axes, key in zip(both, ("loss", f"validation_{metric.name}"), strict=True):
             seen, mean, deviation = band([{x: y[key] for x, y in z if key in y} for z in logs])
             style = {"color": f"C{index}", "ls": LINES[index % len(LINES)]}
-            (line,) = axes.plot(seen, mean, lw=1.2, marker="." * (len(seen) < 20), **style)
+            (line,) = axes.plot(seen, mean, lw=1.2, marker="." if len(seen) < 20 else "", **style)
             axes.fill_between(seen, mean - deviation, mean + deviation, fc=f"C{index}", alpha=0.2)
         lines.append(line)
     both[0].set(xlabel="examples seen", ylabel="training loss")

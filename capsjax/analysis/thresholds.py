@@ -110,7 +110,7 @@ def _plot(curves: list[Curve], names: Sequence[str], title: str, area: str, best
     span = _span(lowest, best_x)
     ends = np.array([-0.02, 1.02]) * span
     axes.set(xlim=(1 - ends)[::-1] if best_x else ends, ylim=(1 - ends)[::-1])
-    axes.set_title(title + ", zoomed in" * (span < 1))
+    axes.set_title(f"{title}, zoomed in" if span < 1 else title)
     axes.locator_params(nbins=5)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

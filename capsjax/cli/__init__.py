@@ -40,8 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         status, message = 1, f"error: {error}. Check the path, its permissions and free space."
     finally:
         IN_SHELL.reset(token)
-    with suppress(OSError):
-        print(message, end="\n" * bool(message), file=sys.stderr)
+    if message:
+        with suppress(OSError):
+            print(message, file=sys.stderr)
     drop_closed_outputs()
     return status
 

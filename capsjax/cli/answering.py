@@ -86,10 +86,11 @@ def objects_in(
 def _entries(run: Run, names: list[str], scores: np.ndarray, top: int | None) -> list[Entry]:
     pairs = zip(names, run.task.answers(scores), strict=True)
     entries = [{"path": name, **answer} for name, answer in pairs]
-    for entry in entries if top else ():
-        own = entry.pop("scores")
-        best = sorted(own, key=own.get, reverse=True)[:top]
-        entry |= {"top": [{"class": name, "score": own[name]} for name in best], "scores": own}
+    if top:
+        for entry in entries:
+            own = entry.pop("scores")
+            best = sorted(own, key=own.get, reverse=True)[:top]
+            entry |= {"top": [{"class": name, "score": own[name]} for name in best], "scores": own}
     return entries
 
 

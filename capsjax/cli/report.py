@@ -53,8 +53,9 @@ def run(arguments: argparse.Namespace) -> None:
     from capsjax.analysis.report.subject import Subject
     from capsjax.ops.precision import products_at
 
-    for name in PLOTS if arguments.figures else ():
-        refuse_to_replace(arguments.figures / f"{name}.png", arguments.force)
+    if arguments.figures:
+        for name in PLOTS:
+            refuse_to_replace(arguments.figures / f"{name}.png", arguments.force)
     trained, other = (
         capsjax.load(arguments.run),
         arguments.compare and capsjax.load(arguments.compare),

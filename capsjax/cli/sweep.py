@@ -104,10 +104,11 @@ def run(arguments: argparse.Namespace) -> None:
     if folds:
         page += f"\nOver {folds} folds:\n\n{markdown_text(results.folds_table(rows, metrics))}"
         texts[".predictions.csv"] = csv_text(results.predictions_table(rows))
-    for metric in chosen if pairs else ():
-        differences = markdown_text(results.differences_table(rows, pairs, metric))
-        of = f", in {metric.title}" if arguments.metrics else ""
-        page += f"\nPaired by {'fold' if folds else 'seed'}{of}:\n\n{differences}"
+    if pairs:
+        for metric in chosen:
+            differences = markdown_text(results.differences_table(rows, pairs, metric))
+            of = f", in {metric.title}" if arguments.metrics else ""
+            page += f"\nPaired by {'fold' if folds else 'seed'}{of}:\n\n{differences}"
     print(f"\n{page}")
     contents = {
         suffix: text.encode(errors="backslashreplace")

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from capsjax.tables import csv_text
 EXAMPLES = "examples.csv"
 SPLITS = ("train", "validation", "test")
 COLUMNS = ("path", "row", "tile", "label", "mask", "fov", "mask_turn", "split", "group", "note")
-_OF_FILES = ("path", "mask", "fov")
+_SEVERAL = ("path", "label")  # these alone may have further columns
 BETWEEN_CLASSES = "|"  # in the label of an example that has several
 SEEN = "seen: "  # begins the note of an example that is left out because the weights know it
 
@@ -55,6 +55,11 @@ class ExampleTable:
         return cls({}, np.arange(count), file).set(**columns)
 
     @classmethod
+    def of_rows(cls, rows: Sequence[Mapping[str, str]]) -> "ExampleTable":
+        names = dict.fromkeys(name for row in rows for name in row)
+        return cls.of({name: [row.get(name, "") for row in rows] for name in names})
+
+    @classmethod
     def joined(cls, tables: Sequence["ExampleTable"]) -> "ExampleTable":
         names = dict.fromkeys(name for table in tables for name in table.columns)
         file = tables[0].file if len({x.file for x in tables if len(x)}) == 1 else None
@@ -64,7 +69,10 @@ class ExampleTable:
         return len(self.places)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.columns[name] if name in self.columns else np.full(len(self), "", object)
+        """A column that it lacks is blank, and takes no memory."""
+        if name in self.columns:
+            return self.columns[name]
+        return np.broadcast_to(np.array("", object), len(self))
 
     def set(self, rows: Any = slice(None), /, **cells: Any) -> "ExampleTable":
         """Gives a copy with other cells in these rows."""
@@ -72,6 +80,11 @@ class ExampleTable:
         for name, own in cells.items():
             columns[name][rows] = own
         return replace(self, columns={**self.columns, **columns})
+
+    def with_paths(self, change: Callable[[str], str]) -> "ExampleTable":
+        """Gives a copy in which each cell that names a file has been changed."""
+        names = (x for x in (*self.names("path"), "mask", "fov") if x in self.columns)
+        return self.set(**{x: each_distinct(lambda y: y and change(y), self[x]) for x in names})
 
     def take(self, rows: np.ndarray) -> "ExampleTable":
         columns = {name: x[rows] for name, x in self.columns.items()}
@@ -108,7 +121,8 @@ def numbered(role: str, columns: Iterable[Any]) -> dict[str, Any]:
     return {f"{role}_{n}" if n > 1 else role: x for n, x in enumerate(columns, 1)}
 
 
-def plain(name: str) -> str:
+def letters_of(name: str) -> str:
+    """Gives the letters and digits of a name, in lower case."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -145,31 +159,25 @@ def with_word(path: str, old: str, new: str) -> str:
     )
 
 
-def each_distinct(function: Any, cells: np.ndarray) -> np.ndarray:
-    """Maps a column, with one call for each of its values."""
-    return np.fromiter(map(functools.cache(function), cells.tolist()), object, len(cells))
+def each_distinct(function: Any, *columns: np.ndarray) -> np.ndarray:
+    """Maps one or more columns, with one call for each of their values."""
+    results = map(functools.cache(function), *(x.tolist() for x in columns))
+    return np.fromiter(results, object, len(columns[0]))
 
 
-def codes_of(cells: np.ndarray) -> np.ndarray:
-    """Numbers a column's values in the order in which they come."""
+def codes_of(*columns: np.ndarray) -> np.ndarray:
+    """Numbers the values of one or more columns, in the order in which they come."""
     numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(x, len(numbers)) for x in cells.tolist()], int)
+    rows = zip(*(x.tolist() for x in columns), strict=True)
+    return np.array([numbers.setdefault(x, len(numbers)) for x in rows], int)
 
 
 def write_examples(table: ExampleTable, file: Path, folder: str | None) -> None:
     """`folder` leads from the file's own folder to where the table's paths start."""
-    columns = {}
-    for role in COLUMNS:
-        for name in table.names(role) if role in ("path", "label") else [role]:
-            columns[name] = cells = table[name]
-            if role in _OF_FILES and folder:
-                columns[name] = each_distinct(lambda x: x and _joined(folder, x), cells)
-    kept = {
-        name: x
-        for name, x in columns.items()
-        if name in ("path", "label", *COLUMNS[-3:]) or x.any()
-    }
-    text = csv_text(itertools.chain([list(kept)], zip(*kept.values(), strict=True)))
+    table = table.with_paths(lambda x: _joined(folder or ".", x))
+    names = [x for role in COLUMNS for x in (table.names(role) if role in _SEVERAL else [role])]
+    names = [x for x in names if x in (*_SEVERAL, "split", "group", "note") or table[x].any()]
+    text = csv_text(itertools.chain([names], zip(*(table[x] for x in names), strict=True)))
     replace_text(file, text if text.isascii() else f"\ufeff{text}")  # by which Excel knows UTF-8
 
 
@@ -187,28 +195,24 @@ def read_examples(file: Path, folder: str | None = None) -> ExampleTable:
         for number, line in enumerate(lines[:TITLE_LINES], 2)
         for x in DELIMITERS
     )
-    headers = (x for x in tried if len(x[0]) > 1 and any(plain(y)[:4] == "path" for y in x[0]))
+    headers = (x for x in tried if len(x[0]) > 1 and any(letters_of(y)[:4] == "path" for y in x[0]))
     if not (found := next(headers, None)):
         raise CapsjaxError(f"{file} has no header with the column path. Put its first line back.")
     header, first_line, delimiter = found
     cells, numbers = rows_of(file, lines, Parsing(delimiter, first_line, len(header)))  # type: ignore[arg-type]
     is_row = (cells != np.array(header, object)).any(1)
     columns: dict[str, Any] = {"line": numbers[is_row].astype(str)}
-    roles = [re.sub("^(path|label).*", r"\1", plain(x)) for x in header]
+    roles = [re.sub("^(path|label).*", r"\1", letters_of(x)) for x in header]
     for role in COLUMNS:
-        own = [_as_typed(cells[is_row, n]) for n, x in enumerate(roles) if x == plain(role)]
-        if len(own) > 1 and role not in ("path", "label"):
+        own = [_as_typed(cells[is_row, n]) for n, x in enumerate(roles) if x == letters_of(role)]
+        if len(own) > 1 and role not in _SEVERAL:
             raise CapsjaxError(f"{file} has two {role} columns. Remove one.")
-        if role in _OF_FILES:
-            own = [
-                each_distinct(lambda x: _within(file, folder, x.replace("\\", "/")), x) for x in own
-            ]
         columns |= numbered(role, own)
-    if odd := [
-        x for x, role in zip(header, roles, strict=True) if role not in map(plain, ("", *COLUMNS))
-    ]:
+    known = ["", *map(letters_of, COLUMNS)]
+    if odd := [x for x, role in zip(header, roles, strict=True) if role not in known]:
         warn(f"Not using these columns of {file}: {listing(odd)}.")
-    return ExampleTable.of(columns, file)
+    table = ExampleTable.of(columns, file)
+    return table.with_paths(lambda x: _within(file, folder, x.replace("\\", "/")))
 
 
 def _as_typed(cells: np.ndarray) -> np.ndarray:
@@ -223,8 +227,8 @@ def _as_typed(cells: np.ndarray) -> np.ndarray:
 
 
 def _within(file: Path, folder: str | None, cell: str) -> str:
-    if not (cell and folder) or folder == "." or os.path.isabs(cell):
+    if folder in (None, ".") or os.path.isabs(cell):
         return cell
     if cell.startswith(f"{folder}/"):
         return cell[len(folder) + 1 :]
-    return os.path.relpath(*(file.parent.resolve() / x for x in (cell, folder)))
+    return os.path.relpath(*(file.parent.resolve() / str(x) for x in (cell, folder)))

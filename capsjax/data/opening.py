@@ -48,7 +48,7 @@ class Opener:
     bundles: dict[Path, dict[str, Any]] = field(default_factory=dict)
     _home: Path | None = None
     _arrays: dict[str, Pictures] = field(default_factory=dict)
-    _loaded: tuple[Preprocessing, list[tuple[np.ndarray, Stored]]] | None = None
+    _loaded: dict[Preprocessing, list[tuple[np.ndarray, Stored]]] = field(default_factory=dict)
 
     def file(self, name: str) -> Path:
         if self._home is None:
@@ -172,19 +172,17 @@ class Opener:
 
     def load(self, table: ExampleTable, to: Preprocessing) -> list[tuple[np.ndarray, Stored]]:
         """Prepares each block, and gives it with its places. It keeps them for later calls."""
-        known = self._loaded[1] if self._loaded and self._loaded[0] == to else []
+        known = self._loaded.get(to)
         if not known or not np.isin(table.places, np.concatenate([x for x, _ in known])).all():
-            self._loaded, large = None, is_large(len(table), to)
-            known = [
-                (x.places, store(self.pictures(x), to, large, self._origin(x)))
-                for x in self.blocks(table)
-            ]
-            self._loaded = to, known
+            self._loaded, known, large = {}, [], is_large(len(table), to)
+            for x in self.blocks(table):
+                known.append((x.places, store(self.pictures(x), to, large, self._origin(x))))
+            self._loaded = {to: known}
         return known
 
     def stored(self, table: ExampleTable, to: Preprocessing) -> Stored:
         """Gives some of the examples that `load` has prepared, without labels."""
-        for places, stored in self._loaded[1] if self._loaded and self._loaded[0] == to else ():
+        for places, stored in self._loaded.get(to, []):
             if np.isin(table.places, places).all():
                 return stored.subset(np.searchsorted(places, table.places))
         return store(self.pictures(table), to)
@@ -199,4 +197,4 @@ class Opener:
         return getattr(self.array(name), "origin", None)
 
     def at(self, root: Path, **changes: Any) -> "Opener":
-        return replace(self, root=root, _home=None, _arrays={}, _loaded=None, **changes)
+        return replace(self, root=root, _home=None, _arrays={}, _loaded={}, **changes)

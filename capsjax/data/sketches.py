@@ -72,17 +72,13 @@ def sketches_of(blocks: list[Stored], to: Preprocessing, sought: bool = True) ->
     start = 0
     with threadpool_limits(1):  # since every core has its own run
         for x in in_parallel(transformed, runs, "Sketching", 1):
-            waves, rows = (
-                x @ np.full(to.channels, 1 / to.channels, x.dtype),
-                slice(start, start := start + len(x)),
-            )
+            waves = x @ np.full(to.channels, 1 / to.channels, x.dtype)
+            rows = slice(start, start := start + len(x))
             means, waves[:, 0] = waves[:, :1].copy(), 0
             contrast = abs(waves).sum(1, keepdims=True)
             strengths = (waves / contrast.clip(1e-3)).astype("e")
-            found.signs[rows], found.coarse[rows] = (
-                np.packbits(strengths > 0, 1),
-                abs(waves) @ rings,
-            )
+            found.signs[rows] = np.packbits(strengths > 0, 1)
+            found.coarse[rows] = abs(waves) @ rings
             found.tones[rows] = np.hstack([contrast, means, x[:, 0]])
             found.strengths[rows] = strengths[:, : widths[3]]
     return found
@@ -205,9 +201,8 @@ def _look_alikes(gaps: np.ndarray, has_itself: bool) -> Pairs:
 
 
 def _have_one_tone(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    alike = np.minimum(ours[..., 0], theirs[..., 0]) > LEAST_CONTRAST * np.maximum(
-        ours[..., 0], theirs[..., 0]
-    )
+    contrasts = ours[..., 0], theirs[..., 0]
+    alike = np.minimum(*contrasts) > LEAST_CONTRAST * np.maximum(*contrasts)
     for n in range(1, ours.shape[-1]):
         alike &= abs(ours[..., n] - theirs[..., n]) < (MOST_TINT if n > 1 else MOST_SHIFT)
     return alike

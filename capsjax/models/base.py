@@ -93,9 +93,10 @@ class Network(nn.Module):
         if not jnp.issubdtype(images.dtype, jnp.floating):
             raise CapsjaxError(f"Images are {images.dtype}. Pass floats in [0, 1]: images / 255.")
         smallest = np.ones(images.ndim - 2, int)
-        for window in reversed(windows) if padding.upper() == "VALID" else ():
-            kernel, stride = self.window(*window)
-            smallest = (smallest - 1) * stride + kernel
+        if padding.upper() == "VALID":
+            for window in reversed(windows):
+                kernel, stride = self.window(*window)
+                smallest = (smallest - 1) * stride + kernel
         smallest = (smallest - 1) * 2 ** len(self.stem_channels) + 1
         if (smallest > images.shape[1:-1]).any():
             raise CapsjaxError(

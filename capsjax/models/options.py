@@ -67,7 +67,9 @@ def blueprint(config: ConfigDict) -> Blueprint:
     network, is_ours = NETWORKS.find(model.name), model.name in NETWORKS.built_in
     own = dict(list(options_of(network).items())[1:])  # the first is the number of classes
     flat = [key for key in model if key not in OTHER_KEYS]
-    reason = f"on model {model.name}" + ", whose fields are under model.options" * (not is_ours)
+    reason = f"on model {model.name}"
+    if not is_ours:
+        reason += ", whose fields are under model.options"
     unused = {f"model.{key}": reason for key in flat}
     if not pretrained_backbone(config):
         unused["model.backbone_weights"] = "without a pretrained backbone"

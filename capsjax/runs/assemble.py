@@ -9,8 +9,9 @@ from ml_collections import ConfigDict
 from capsjax.data.dataset import Dataset
 from capsjax.data.examples import SPLITS, ExampleTable
 from capsjax.data.patches import Patches
+from capsjax.data.plan import Plan
 from capsjax.data.planned import Planned
-from capsjax.data.preprocess import headers_of
+from capsjax.data.preprocess import Preprocessing, headers_of
 from capsjax.data.sampler import STREAMS
 from capsjax.data.scenes import SCENES, Scene
 from capsjax.data.stored import Stored, pieces_of
@@ -36,7 +37,7 @@ def assemble(config: ConfigDict, planned: Planned) -> tuple[Dataset, Task]:
         return labelled(opener.stored(rows, to), part, task.encode(part, to.sides))
 
     splits = {split: read(table.used(split)) for split in SPLITS}
-    train, digest = splits["train"], hashlib.sha256()
+    train = splits["train"]
     if not to.keeps_floats and not any(x["images"].max() > DIMMEST for x in pieces_of(train)):
         warn(f"The images are nearly black: no pixel is above {DIMMEST} of 255. Rescale them.")
     if not (plan.values or can_locate(config.model.name)):  # so the run always resizes
@@ -47,18 +48,23 @@ def assemble(config: ConfigDict, planned: Planned) -> tuple[Dataset, Task]:
     about, held = plan.reasons.get("data", ""), (splits["validation"], splits["test"])
     data = Dataset(about, planned, to, train, *held, strata, uneven, splits)
     task = task.fitted(train.labels)
-    for pictures, masks in (
-        x.originals for x in splits.values() if x.originals and (to.depth or to.windowed)
-    ):
-        digest.update(
-            repr([(x.sides, x.spacing) for x in headers_of(pictures, to.decoding)]).encode()
-        )
-        for mask in masks if to.windowed else ():
-            digest.update(np.ascontiguousarray(plan.masks.indices(mask)).data)
-    data.origin, data.details = task.origin, digest.hexdigest()
+    data.origin, data.details = task.origin, _details(splits, to, plan)
     if to.windowed and train.originals:
         data.patches = Patches(train.originals, to, plan.masks)
     return _staged(config, data, task) if config.scene.name else (data, task)
+
+
+def _details(splits: dict[str, Stored], to: Preprocessing, plan: Plan) -> str:
+    """Digests what a run depends on beside the prepared pixels: spacings, and whole masks."""
+    digest = hashlib.sha256()
+    for pictures, masks in (x.originals for x in splits.values() if x.originals):
+        if to.depth or to.windowed:
+            grids = [(x.sides, x.spacing) for x in headers_of(pictures, to.decoding)]
+            digest.update(repr(grids).encode())
+        if to.windowed:
+            for mask in masks:
+                digest.update(np.ascontiguousarray(plan.masks.indices(mask)).data)
+    return digest.hexdigest()
 
 
 def scene_over(source: Stored, config: ConfigDict, num_classes: int) -> Scene:

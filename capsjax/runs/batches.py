@@ -50,12 +50,8 @@ def in_batches(
 
     for start in range(0, max(len(images), 1), size):
         part = images[start : start + size]
-        sent.append(
-            (
-                len(part),
-                function(np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))),
-            )
-        )
+        padded = np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
+        sent.append((len(part), function(padded)))
         if len(sent) > 1:
             yield fetch()
     yield fetch()

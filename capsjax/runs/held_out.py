@@ -73,17 +73,15 @@ def examples_to_score(
         )
     split = split or ("test" if "test" in table["split"] else None)
     description = f"{f'the {split} split' if split else 'all'} of {about}"
-    return only_unseen(
-        folder, opener.part(table.used(split), plan.task), description, other, split == "train"
-    )
+    part = opener.part(table.used(split), plan.task)
+    return only_unseen(folder, part, description, other, split == "train")
 
 
 def keys_to_score(folder: RunFolder) -> dict[str, Any]:
     """Further data has the run's task, which under a scene is not that of its plan."""
     name = TASKS.name_of(type(folder.record().task))
-    return keys_of(folder.config()) | {
-        "task": name if name in TASKS.built_in else folder.plan().task
-    }
+    task = name if name in TASKS.built_in else folder.plan().task
+    return keys_of(folder.config()) | {"task": task}
 
 
 def _own_split(folder: RunFolder, own: Dataset, split: str, other: RunFolder | None) -> Scorable:
@@ -95,9 +93,8 @@ def _own_split(folder: RunFolder, own: Dataset, split: str, other: RunFolder | N
             f"The run held out no {split} images. Give others as {argument('data')}."
         )
     history = [] if folder.has_table() else history_of(folder, own)[1:]
-    own = without(
-        seen_by(history + (history_of(other) if other else []), own), folder.config(), own
-    )
+    history += history_of(other) if other else []
+    own = without(seen_by(history, own), folder.config(), own)
     _require_some(len(own.unstaged[split].labels), description, other)
     return Scorable(description, getattr(own, split), own.left_out[split], resize)
 
@@ -113,9 +110,8 @@ def only_unseen(
     config, record = folder.config(), folder.record()
     to, task, scene = record.preprocessing, record.task, SCENES.get(config.scene.name)
     sizes = {x.sides for x in headers_of(part.pictures, Decoding("first"))} if scene else set()
-    needs_scene = scene and not scene.are_scenes(
-        part.task, sizes - {config.data.image_size}, config.scene.side
-    )
+    sizes -= {config.data.image_size}
+    needs_scene = scene and not scene.are_scenes(part.task, sizes, config.scene.side)
     if scene and needs_scene:
         to = folder.plan().preprocessing
         task = TASKS.find(scene.source_task)(task.class_names) if scene.source_task else task
@@ -128,9 +124,8 @@ def only_unseen(
     _require_some(int(is_new.sum()), description, other)
     examples: Any = stored.subset(np.flatnonzero(is_new))
     if needs_scene:
-        examples = scene_over(examples, config, task.num_outputs).test(
-            stream(config, "test scenes")
-        )
+        rng = stream(config, "test scenes")
+        examples = scene_over(examples, config, task.num_outputs).test(rng)
     return Scorable(description, examples, int(np.sum(~is_new)))
 
 

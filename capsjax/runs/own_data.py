@@ -65,18 +65,16 @@ def changes_in(data: Any, own: Dataset, config: ConfigDict) -> tuple[str | None,
     """Names an example that `data` now labels otherwise, and counts those that the run lacks."""
 
     def labels(table: ExampleTable) -> dict[tuple[str, ...], tuple[str, ...]]:
-        each = zip(
-            *(table[x] for x in ("path", "row", "tile", "note", *table.names("label"))), strict=True
-        )
+        names = "path", "row", "tile", "note", *table.names("label")
+        each = zip(*(table[x] for x in names), strict=True)
         return {x[:3]: () if x[3] else x[4:] for x in each}
 
     ours, plan = labels(own.planned.table), own.planned.plan
     with held_back(), suppress(CapsjaxError):  # the run needs no more of it than its own examples
         table = other_examples(data, keys_of(config) | {"task": plan.task}, plan).table
         theirs = labels(table)
-        rows = (
-            n for n, (key, x) in enumerate(theirs.items()) if ours.get(key) not in (None, (), x)
-        )
+        differ = [ours.get(key) not in (None, (), x) for key, x in theirs.items()]
+        rows = np.flatnonzero(differ)
         return next(map(table.name, rows), None), len(theirs.keys() - ours.keys())
     return None, 0
 
@@ -103,7 +101,7 @@ def seen_by(history: list[Trained], data: Dataset) -> list[int]:
     split has. It loses only the very examples that some other run was trained on.
     """
     (table, plan, _), places = data.planned, []
-    for split in ("validation", "test") if history else ():
+    for split in "validation", "test":
         stored = data.unstaged[split]
         stays_whole = bool(plan.dataset) and split == "test" and split not in plan.held_out
         is_new = unseen(history, stored, plan.preprocessing, stays_whole)

@@ -102,18 +102,15 @@ class Run(Inference):
     ) -> Scorable:
         """Gives the examples that `capsjax evaluate --data --split` scores, less any that the
         `other` run has seen."""
-        return examples_to_score(
-            RunFolder(self.path), data, split, RunFolder(other.path) if other else None
-        )
+        return examples_to_score(RunFolder(self.path), data, split, other and RunFolder(other.path))
 
     def statistics_of(
         self, examples: Any, *, invert: bool = False, resize: bool | None = None
     ) -> Statistics:
         """Gives what the task's metrics need of prepared examples, a batch at a time."""
         pictures = getattr(getattr(examples, "originals", None), "pictures", [])  # a scene has none
-        return scoring(self, pictures, invert, resize if len(pictures) else True).statistics(
-            examples
-        )
+        way = scoring(self, pictures, invert, resize if len(pictures) else True)
+        return way.statistics(examples)
 
     def predict(self, images: Any, *, invert: bool = False, resize: bool | None = None) -> Any:
         """Gives indices into `class_names`, or if multi-label, booleans (examples, classes).

@@ -1,6 +1,5 @@
 """The three ways to score pictures: resized, searched for objects, or segmented."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,9 +43,7 @@ class Resizing:
     def sizes(self) -> list[tuple[Header, tuple[int, ...]]]:
         """These are each picture's header, and the size to which it is brought."""
         headers = enumerate(headers_of(self.pictures, self.to.decoding))
-        return [
-            (x, working_size(self.pictures[row], x, self.to, self.resize)) for row, x in headers
-        ]
+        return [(x, working_size(self.pictures[n], x, self.to, self.resize)) for n, x in headers]
 
     def wholes(self) -> Iterator[Whole]:
         for picture, (header, size) in zip(self.pictures, self.sizes, strict=True):
@@ -60,13 +57,11 @@ class Resizing:
 
     def statistics(self, examples: Any) -> Statistics:
         """Takes the labelled examples that the pictures are of, and reads a few at a time."""
-        scored = (
-            (self.network.field("scores", x["images"], self.invert), x["labels"])
-            for x in pieces_of(examples)
-        )
-        return concatenated(
-            itertools.starmap(lambda *x: statistics_on_host(self.network.task, *x), scored)
-        )
+        task, each = self.network.task, []
+        for piece in pieces_of(examples):
+            scores = self.network.field("scores", piece["images"], self.invert)
+            each.append(statistics_on_host(task, scores, piece["labels"]))
+        return concatenated(each)
 
 
 class Locating(Resizing):
@@ -99,14 +94,14 @@ class Locating(Resizing):
 class Segmenting(Resizing):
     """Gives a mask at each picture's own size."""
 
-    @cached_property
+    @property
+    def slides(self) -> bool:
+        return self.to.windowed or self.resize is False
+
+    @property
     def batch_size(self) -> int:
         size = largest_batch(self.network.config)
-        return (
-            size
-            if self.to.windowed or self.resize is False
-            else batch_for(len(self.pictures), size)
-        )
+        return size if self.slides else batch_for(len(self.pictures), size)
 
     def _score(self, windows: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         return self.network.field("scores", windows, self.invert, self.batch_size)
@@ -116,14 +111,13 @@ class Segmenting(Resizing):
         return slide(self.wholes(), self.to.sides, self._score, self.batch_size)
 
     def scores(self) -> Any:
-        if self.to.windowed or self.resize is False:
+        if self.slides:
             return _stacked([np.concatenate(list(slabs)) for slabs in self.slabs()])
         return super().scores()
 
     def predictions(self) -> Any:
-        return _stacked(
-            [np.concatenate([x.argmax(-1).astype("u1") for x in own]) for own in self.slabs()]
-        )
+        each = ([x.argmax(-1).astype("u1") for x in slabs] for slabs in self.slabs())
+        return _stacked(list(map(np.concatenate, each)))
 
     def statistics(self, examples: Any) -> Statistics:
         return mask_statistics(

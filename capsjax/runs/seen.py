@@ -84,18 +84,14 @@ class Trained(NamedTuple):
         rivals = signs[:: 1 + len(signs) // COMPARED]
         for start in range(0, len(rows), COMPARED):
             own = sought.strengths[rows[start : start + COMPARED]]
-            pair = differences(
-                own, signs[theirs[start : start + COMPARED]], turning=False
-            ).diagonal()
-            gaps.append(
-                np.where(pair <= differences(own, rivals, turning=False).min(1) + 1e-4, pair, 1)
-            )
+            namesakes = signs[theirs[start : start + COMPARED]]
+            pair = differences(own, namesakes, turning=False).diagonal()
+            nearest = differences(own, rivals, turning=False).min(1)
+            gaps.append(np.where(pair <= nearest + 1e-4, pair, 1))
         gap = np.concatenate(gaps)
-        return (
-            rows
-            if np.mean(gap < EDITED) > 0.5
-            else rows[(gap < RETOUCHED) & (ids.dtype.kind == "U")]
-        )
+        if np.mean(gap < EDITED) > 0.5:
+            return rows
+        return rows[(gap < RETOUCHED) & (ids.dtype.kind == "U")]
 
 
 def unseen(
@@ -132,6 +128,5 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Trained]:
 
 def _digests(names: Iterable[object]) -> np.ndarray:
     """A run's weights travel with digests, since a name may be a patient's."""
-    return np.frombuffer(
-        b"".join(hashlib.sha256(ascii(x).encode()).digest()[:8] for x in names), "<u8"
-    )
+    digests = (hashlib.sha256(ascii(x).encode()).digest()[:8] for x in names)
+    return np.frombuffer(b"".join(digests), "<u8")

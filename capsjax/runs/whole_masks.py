@@ -36,11 +36,7 @@ def mask_statistics(
                 yield Whole(prepare_one(pictures[row], to.at(size)), header.sides, mask)
 
     given = (x if tells_masks else x._replace(mask=None) for x in wholes())
-    each = [
-        compare(slabs, task.masks.indices(mask), task.foreground, header.spacing)
-        for slabs, mask, header in zip(
-            slide(given, to.sides, score, batch_size), masks, headers, strict=True
-        )
-    ]
+    scored = zip(slide(given, to.sides, score, batch_size), masks, headers, strict=True)
+    each = [compare(x, task.masks.indices(y), task.foreground, z.spacing) for x, y, z in scored]
     statistics = {name: np.stack([x[name] for x in each]) for name in each[0]}
     return statistics | task.of_each_image(statistics)

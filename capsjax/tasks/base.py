@@ -45,10 +45,9 @@ class Metric(NamedTuple):
     def show(self, value: float | None, digits: int = 2) -> str:
         if value is None:
             return "n/a"
-        style = (
-            f".{digits}%" if self.is_share else f".{digits + 2}{'f' if self.is_bounded else 'g'}"
-        )
-        return format(value, style)
+        if self.is_share:
+            return f"{value:.{digits}%}"
+        return f"{value:.{digits + 2}{'f' if self.is_bounded else 'g'}}"
 
     def show_range(self, interval: Interval) -> str:
         """Has one digit fewer than `show`, unless both ends would then look the same."""
@@ -167,9 +166,8 @@ class Task(ABC):
     def evaluated(self, output: Output, batch: Batch) -> tuple[Values, Array | None]:
         """Gives what validation takes of each example, and any picture to show below it."""
         drawn = output.reconstructions
-        return self.statistics(
-            output.scores, batch["labels"]
-        ), None if drawn is None else self.redrawn(drawn, batch)[0]
+        picture = None if drawn is None else self.redrawn(drawn, batch)[0]
+        return self.statistics(output.scores, batch["labels"]), picture
 
     # For a whole split
 

@@ -62,12 +62,10 @@ class Loop:
         tally: Tally,
         started: float,
     ) -> None:
-        self.config, self.task, self.feed, self.train_burst = (
-            steps.config,
-            steps.task,
-            feed,
-            train_burst,
-        )
+        self.config = steps.config
+        self.task = steps.task
+        self.feed = feed
+        self.train_burst = train_burst
         self.validator, self.folder, self.tally, self.started = validator, folder, tally, started
         self.settle: Any = (
             devices.parallel(steps.settle, shared=2) if steps.anatomy.standardisers else None
@@ -128,10 +126,11 @@ class Loop:
 
     def _settled(self, state: State) -> State:
         """Makes a state fit to validate or to save. Training never reads what this changes."""
-        for index in range(SETTLING_BATCHES) if self.settle else ():
-            kept = np.float32(index / (index + 1))
-            statistics = self.settle(state, self.feed.batch(index), self.feed.resident, kept)
-            state = state._replace(variables={**state.variables, "batch_stats": statistics})
+        if self.settle:
+            for index in range(SETTLING_BATCHES):
+                kept = np.float32(index / (index + 1))
+                statistics = self.settle(state, self.feed.batch(index), self.feed.resident, kept)
+                state = state._replace(variables={**state.variables, "batch_stats": statistics})
         return state
 
     def _read(self, state: State, progress: Progress) -> tuple[int, bool]:

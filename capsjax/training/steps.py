@@ -174,10 +174,8 @@ class Steps:
             moved = traverse_util.flatten_dict(
                 self.training_pass(variables, piece, state.step)[1]["batch_stats"]
             )
-        statistics, paths = (
-            traverse_util.flatten_dict(old),
-            {x.path for x in self.anatomy.standardisers},
-        )
+        statistics = traverse_util.flatten_dict(old)
+        paths = {x.path for x in self.anatomy.standardisers}
         for key in (key for key in statistics if key[:-1] in paths):
             measured = moved[key] / (1 - Standardiser.momentum)
             statistics[key] = kept * statistics[key] + (1 - kept) * measured
@@ -212,8 +210,8 @@ class Steps:
         )
         output = output.replace(scores=self.task.from_origin(output.scores))
         values = all_losses(self.task, output, changed.get(PENALTIES, {}), batch, step, self.config)
-        for first in self.anatomy.layers(RoutedLayer)[:1]:
-            activations = first.within(changed)[INTERMEDIATES]["children"][0].activations
+        if routed := self.anatomy.layers(RoutedLayer):
+            activations = routed[0].within(changed)[INTERMEDIATES]["children"][0].activations
             if activations.size % len(images) == 0:
                 values["primary_length"] = activations.reshape(len(images), -1).mean(1)
         return output, {kind: changed[kind] for kind in mutable}, values

@@ -19,11 +19,12 @@ class StopRequests:
 
     def __enter__(self) -> "StopRequests":
         on_main = threading.current_thread() is threading.main_thread()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if on_main else ():
-            handler = signal.getsignal(number)  # None is one that Python could not put back
-            under_nohup = (number, handler) == (signal.SIGHUP, signal.SIG_IGN)
-            if handler is not None and not under_nohup:
-                self.before[number] = signal.signal(number, self._note)
+        if on_main:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                handler = signal.getsignal(number)  # None is one that Python could not put back
+                under_nohup = (number, handler) == (signal.SIGHUP, signal.SIG_IGN)
+                if handler is not None and not under_nohup:
+                    self.before[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -46,14 +46,15 @@ class Sweep:
             Row(x, [y for k in folds for y in self._results(unnamed(x), trials, k)])
             for x in variants
         ]
-        for row in rows if self.folds else ():
-            own = {x.fold: x for x in row.results if x.summary}.values()
-            tested = [y for x in own for y in RunFolder(x.folder).held_out()["test"]]
-            if len(set(tested)) < len(tested):
-                raise CapsjaxError(
-                    f"The folds in {self.folder} overlap, since another version of capsjax or of "
-                    "scikit-learn made some of them. Start the sweep again in another --workdir."
-                )
+        if self.folds:
+            for row in rows:
+                own = {x.fold: x for x in row.results if x.summary}.values()
+                tested = [y for x in own for y in RunFolder(x.folder).held_out()["test"]]
+                if len(set(tested)) < len(tested):
+                    raise CapsjaxError(
+                        f"The folds in {self.folder} overlap, since another version of capsjax or of "
+                        "scikit-learn made some of them. Start the sweep again in another --workdir."
+                    )
         return rows
 
     def check(self, variants: list[Settings], trials: list[Settings]) -> None:

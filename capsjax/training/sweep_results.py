@@ -165,7 +165,7 @@ def _ends(key: str, interval: Interval) -> dict[str, float | None]:
 
 def paper_table(rows: list[Row], metrics: Sequence[Metric]) -> Table:
     """Gives the test metrics of the variants, in the order in which they were listed."""
-    titles = (x.title[0].upper() + x.title[1:] + " (%)" * x.is_share for x in metrics)
+    titles = (x.title[0].upper() + x.title[1:] + (" (%)" if x.is_share else "") for x in metrics)
     table = [["Variant", *titles, "Parameters"]]
     for row in rows:
         name = row.name + (f" ({row.diverged} diverged)" if row.diverged else "")
@@ -201,8 +201,8 @@ def folds_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
                 " to ".join(_number(x, metric, sign) for x in ends or ())
                 for ends, sign in ((row.interval(metric), ""), (paired, "+"))
             )
-            title = metric.title + ", %" * metric.is_share if row is rows[0] else ""
-            cells = [title, row.name, _spread(row, "test", metric), own]
+            title = f"{metric.title}, %" if metric.is_share else metric.title
+            cells = [title if row is rows[0] else "", row.name, _spread(row, "test", metric), own]
             table.append([*cells, _number(lead, metric, "+"), paired_ends])
     return table if len(rows) > 1 else [cells[:4] for cells in table]
 

@@ -90,8 +90,9 @@ def prepare(
     data, first_format = None, FORMAT_VERSION
     if on_lead(folder.has_results):
         with tempfile.TemporaryDirectory() as copy:
-            for name, text in on_lead(folder.texts).items() if jax.process_count() > 1 else ():
-                Path(copy, name).write_bytes(text.encode("latin-1"))
+            if jax.process_count() > 1:
+                for name, text in on_lead(folder.texts).items():
+                    Path(copy, name).write_bytes(text.encode("latin-1"))
             earlier = folder if is_lead() else RunFolder(copy)
             first_format = earlier.record().first_format
             inherit(config, earlier.config(), first_format, overridden)
@@ -201,10 +202,8 @@ def _train(steps: Steps, data: Dataset, record: Record, folder: RunFolder) -> Me
         of_data = data.preprocessing, config.precision, record.fingerprint
         data = with_features(data, FrozenFeatures(anatomy.backbone, state.variables, *of_data))
         steps = dataclasses.replace(steps, fields=data.train.fields)
-    feed, validator = (
-        Feed(config, data, anatomy.work, anatomy.slow_in_loops),
-        Validator(steps, data, best),
-    )
+    feed = Feed(config, data, anatomy.work, anatomy.slow_in_loops)
+    validator = Validator(steps, data, best)
     state, first = devices.place(state), int(state.step)
     train_burst, step_bytes = _compile(steps, state, feed, validator)
 
@@ -252,12 +251,10 @@ def _final_metrics(validator: Validator, state: State, folder: RunFolder) -> Met
     """Also writes each test example's result, and what `Run.novelty` needs.
 
     Each metric of a split that is empty is None."""
-    config, data, task, validation = (
-        validator.config,
-        validator.data,
-        validator.task,
-        validator.latest,
-    )
+    config = validator.config
+    data = validator.data
+    task = validator.task
+    validation = validator.latest
     steps: Metrics = {"steps": int(state.step)}
     if config.patience:
         steps["stopped_early"] = steps["steps"] < config.num_steps

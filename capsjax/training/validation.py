@@ -66,12 +66,8 @@ class Best:
         merit = value if metric.higher_is_better else -value
         self.since += 1
         if (merit, -measured["loss"]) > (self.merit, -self.loss):
-            self.step, self.merit, self.loss, self.since = (
-                int(state.step),
-                merit,
-                measured["loss"],
-                0,
-            )
+            self.step, self.since = int(state.step), 0
+            self.merit, self.loss = merit, measured["loss"]
             if keep:  # a copy, since the next step takes over the state's memory
                 learned = {kind: x for kind, x in state.variables.items() if kind != FROZEN}
                 self.variables = jax.tree.map(np.array, learned)
@@ -107,10 +103,9 @@ class Validator:
 
     def compile(self, state: State) -> None:
         """Compiles the step now, where its first call otherwise would."""
-        for examples in [x for x in (self.data.validation, self.data.test) if len(x.labels)][:1]:
-            self.step.lower(
-                state, local_batch(examples, np.zeros(self.batch_size, int), self.data.origin)
-            ).compile()
+        if held := [x for x in (self.data.validation, self.data.test) if len(x.labels)]:
+            batch = local_batch(held[0], np.zeros(self.batch_size, int), self.data.origin)
+            self.step.lower(state, batch).compile()
 
     def validate(self, state: State) -> Scored:
         scored = self.score(state, self.data.validation)
@@ -167,10 +162,11 @@ class Validator:
 
     def _each(self, state: State, examples: Examples, labels: np.ndarray | None = None) -> Any:
         """Gives each example's losses and statistics, under any other `labels` than its own."""
-        rows = np.arange(len(examples.labels))
-        return concatenated(
-            in_batches(lambda x: self._apply(state, examples, x, labels)[:2], rows, self.batch_size)
-        )
+
+        def apply(rows: np.ndarray) -> Any:
+            return self._apply(state, examples, rows, labels)[:2]
+
+        return concatenated(in_batches(apply, np.arange(len(examples.labels)), self.batch_size))
 
     def _whole_masks(self, state: State, examples: Any) -> tuple[dict[str, np.ndarray], Statistics]:
         """The losses are those of the windows, and the statistics those of the whole pictures."""
@@ -199,9 +195,8 @@ class Validator:
     def pictures(self, state: State, examples: Examples) -> list[np.ndarray]:
         """Gives a few images from all over the split and what the network drew of them, if any."""
         if self.data.patches:  # whose miniatures are at a scale that the network does not know
-            examples = self.data.patches.draw(
-                np.zeros(self.batch_size, int), np.random.default_rng(0)
-            )
+            rng = np.random.default_rng(0)
+            examples = self.data.patches.draw(np.zeros(self.batch_size, int), rng)
         last, count = len(examples.labels) - 1, min(PICTURES, self.batch_size)
         rows = np.unique(np.linspace(0, last, count).astype(int))
         (pictures,) = in_batches(

@@ -73,7 +73,8 @@ def test_it_asks_every_question_at_once_and_writes_nothing(cli, tmp_path):
 def test_a_run_follows_an_edited_plan_and_moves_with_its_project(project, cli, tmp_path):
     rows = rows_in(project / "plan")
     for n, row in enumerate(rows):
-        row.update(split=("Test", "val", "TRAIN", "train")[n % 4], note="blurred" * (n == 0))
+        row.update(split=("Test", "val", "TRAIN", "train")[n % 4], group="")
+    rows[0]["note"] = "blurred"
     rewrite(project / "plan", rows[::-1], delimiter=";", quoting=csv.QUOTE_ALL)
     file = project / "plan" / "plan.json"
     file.write_text(file.read_text().replace(": 14,", ": 16,"))

@@ -125,10 +125,8 @@ def test_with_only_train_and_val_the_headline_says_where_it_is_from(train, tmp_p
 
 
 def test_a_binary_task_has_one_auc():
-    scores, task = (
-        np.array([[0.9, 0.3], [0.2, 0.1], [0.8, 0.7], [0.1, 0.2]]),
-        Classification(("a", "b")),
-    )
+    scores = np.array([[0.9, 0.3], [0.2, 0.1], [0.8, 0.7], [0.1, 0.2]])
+    task = Classification(("a", "b"))
     measured = assessed(task, scores, np.array([0, 0, 1, 1]))
     assert {measured["auc"], *(x["auc"] for x in measured["classes"].values())} == {1}
     assert str(task.tables(measured)).count("AUC") == 1

@@ -167,10 +167,8 @@ def test_a_folder_for_each_case_is_no_class(tmp_path):
 
 
 def test_several_labels_read_alike_from_one_cell_and_from_columns(tmp_path):
-    names, marks = (
-        np.array(["mildew", "rust", "scab"]),
-        (np.arange(42)[:, None] % 7 + 1) >> [[0, 1, 2]] & 1,
-    )
+    names = np.array(["mildew", "rust", "scab"])
+    marks = (np.arange(42)[:, None] % 7 + 1) >> [[0, 1, 2]] & 1
     for n in range(42):
         save(SCENES[n], tmp_path / f"{n}.png")
     cells = [[f"{n}.png", " ".join(names[x > 0])] for n, x in enumerate(marks)]

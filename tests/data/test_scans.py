@@ -1,5 +1,7 @@
 """Scans and TIFF files give the pixels that they declare, whichever program wrote them."""
 
+import locale
+
 import nibabel
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ def as_itk_image():
 
 def write_series(image, folder):
     folder.mkdir()
-    writer = itk.ImageFileWriter()
+    writer, before = itk.ImageFileWriter(), locale.setlocale(locale.LC_ALL)
     writer.KeepOriginalImageUIDOn()
     for n in range(image.GetDepth()):
         piece = image[:, :, n]
@@ -32,6 +34,7 @@ def write_series(image, folder):
             piece.SetMetaData(tag, value)
         writer.SetFileName(str(folder / f"IM{7 * n % 5}.dcm"))
         writer.Execute(piece)
+    locale.setlocale(locale.LC_ALL, before)  # which the writer leaves at ASCII
 
 
 @pytest.mark.parametrize("name", ["x.mha", "x.mhd", "x.nrrd", "series"])

@@ -86,10 +86,8 @@ def test_affine_training_sees_only_shifts_and_they_reach_every_edge(load):
 
 def test_distortions_span_their_stated_ranges(split):
     def matrices(**amounts):
-        scene, source = (
-            Affine(split, 10, 40, **{"rotate": 0, "shear": 0, "zoom": 0, **amounts}),
-            rng(),
-        )
+        scene = Affine(split, 10, 40, **{"rotate": 0, "shear": 0, "zoom": 0, **amounts})
+        source = rng()
         return np.array([scene.draw_matrix(source) for _ in range(1000)])
 
     angles = np.rad2deg(np.arcsin(matrices(rotate=20)[:, 1, 0]))

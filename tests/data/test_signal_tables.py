@@ -183,10 +183,8 @@ def test_the_same_holds_for_arrays_but_not_for_the_numbers_of_many_classes(tmp_p
 @pytest.mark.parametrize("form", ["NaN", "", "ragged", "npz", "ts"])
 def test_shorter_series_are_padded_with_the_mean(form, tmp_path):
     kept = np.arange(12) < 9 + np.arange(30)[:, None] % 4
-    file, short = (
-        tmp_path / f"x.{form if form in ('npz', 'ts') else 'csv'}",
-        [x[y] for x, y in zip(SERIES, kept, strict=True)],
-    )
+    file = tmp_path / f"x.{form if form in ('npz', 'ts') else 'csv'}"
+    short = [x[y] for x, y in zip(SERIES, kept, strict=True)]
     if form == "npz":
         np.savez(file, x=np.where(kept, SERIES, np.nan), y=LABELS)
     elif form == "ts":

@@ -62,18 +62,14 @@ def test_many_classes_never_lie_in_memory_at_full_size(size, monkeypatch):
 
 
 def test_the_metrics_agree_with_scikit_learn_and_with_all_pairs_of_distances():
-    logits, spacing = (
-        ndimage.gaussian_filter(40 * normal(0, 12, 14, 10, 3), (2, 2, 2, 0)),
-        (1, 2.5, 0.7),
-    )
+    logits = ndimage.gaussian_filter(40 * normal(0, 12, 14, 10, 3), (2, 2, 2, 0))
+    spacing = (1, 2.5, 0.7)
     mask = logits.argmax(-1).astype("u1")
     scores = np.exp(logits + ndimage.gaussian_filter(20 * normal(1, *logits.shape), (2, 2, 2, 0)))
     scores /= scores.sum(-1, keepdims=True)
     mask[:, :2] = IGNORED
-    found, counted = (
-        compare(np.split(scores, [5]), mask, np.array([False, True, True]), spacing),
-        mask != IGNORED,
-    )
+    found = compare(np.split(scores, [5]), mask, np.array([False, True, True]), spacing)
+    counted = mask != IGNORED
     for index in (1, 2):
         true, said = mask == index, (scores.argmax(-1) == index) & counted
         assert found["found"][index] / found["present"][index] == metrics.recall_score(

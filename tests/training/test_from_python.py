@@ -58,7 +58,7 @@ def test_a_run_knows_the_groups_that_it_saw_and_what_it_started_from(tiny_run, t
     keys = {"data.test_fraction": 0.0, "data.validation_fraction": 0.0, "num_steps": 1}
     run = capsjax.train(TINY, data=tmp_path / "x.npz", overrides=keys | {"init_from": tiny_run})
     assert run.evaluate(images[40:], labels[40:], groups=np.arange(15, 35))["examples"] == 15
-    assert run.evaluate(X, Y)["examples"] == 401 - 270
+    assert run.evaluate(X, Y)["examples"] in (400 - 270, 401 - 270)  # one 1 may pass for a copy
 
 
 def test_messages_go_through_logging(capsys):

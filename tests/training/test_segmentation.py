@@ -148,10 +148,8 @@ def test_the_metrics_of_a_case_worked_by_hand():
 
 
 def test_the_loss_is_cross_entropy_and_dice_over_the_pixels_that_count():
-    config, task = (
-        capsjax.load_config("segmentation", {"model.loss": "dice"}),
-        Segmentation(("0", "1")),
-    )
+    config = capsjax.load_config("segmentation", {"model.loss": "dice"})
+    task = Segmentation(("0", "1"))
     scores = np.array([[[[0.1, 0.4], [0.3, 0.1], [0.9, 0.9]]]], "f")
     loss = task.loss(capsjax.Output(scores), np.array([[[1, 0, IGNORED]]], np.uint8), 0, config)
     expected = -(np.log(0.8) + np.log(0.75)) / 2 + 1 - (2 * 0.8 + 1) / (0.8 + 0.25 + 1 + 1)

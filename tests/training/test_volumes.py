@@ -47,10 +47,8 @@ def study(tmp_path_factory):
 
 
 def test_it_learns_and_evaluate_agrees_for_each_patient_too(study, cli):
-    result, measured = (
-        summary(study / "run"),
-        json.loads(succeeded(cli("evaluate", study / "run", "--format=json"))),
-    )
+    result = summary(study / "run")
+    measured = json.loads(succeeded(cli("evaluate", study / "run", "--format=json")))
     assert result["test_dice"] > 0.8 and result["test_hd95"] <= 2
     assert measured["dice"] == pytest.approx(result["test_dice"], 1e-2)
     assert measured["per_group"]["dice"] == pytest.approx(result["test_per_group_dice"], 1e-2)

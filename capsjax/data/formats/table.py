@@ -13,6 +13,7 @@ import numpy as np
 from capsjax.errors import CapsjaxError, setting
 from capsjax.memory import require_memory
 
+TABLES = ".csv", ".tsv", ".txt"
 DELIMITERS = ",;\t|"  # those of spreadsheets in any language, and of databases
 TITLE_LINES = 20  # how far down a table may start, which is more than any title takes
 SPARSEST = 4  # cells for each character. Any emptier table would take far more memory than its file
@@ -124,6 +125,10 @@ def number_in(cell: str, mark: str | None = None) -> float:
     return math.nan
 
 
+def is_number(cell: str) -> bool:
+    return math.isfinite(number_in(cell))
+
+
 def numbers_in(cells: np.ndarray, mark: str) -> np.ndarray:
     if mark == "point":
         try:
@@ -136,7 +141,7 @@ def numbers_in(cells: np.ndarray, mark: str) -> np.ndarray:
 def decimal_mark(cells: np.ndarray, around: np.ndarray, where: object) -> Mark:
     """Gives the mark without which some of the cells, or else of those `around`, are no numbers."""
     texts = {x.strip() for x in set(cells.flat)}
-    if not (open_cells := sorted(x for x in texts if "," in x and np.isfinite(number_in(x)))):
+    if not (open_cells := sorted(x for x in texts if "," in x and is_number(x))):
         return "point"
     for own in (texts, set(around.flat)):
         fits = ([mark for mark, x in _SPELLINGS.items() if x.fullmatch(cell)] for cell in own)

@@ -54,11 +54,8 @@ def pictures_in(images: Any, kind: Kind) -> Pictures:
         if isinstance(image, str | os.PathLike):
             return Path(image)
         if isinstance(image, Image.Image):
-            image = (
-                from_pillow(image).astype(np.int32)
-                if image.mode.startswith("I")
-                else from_pillow(image)
-            )
+            is_whole, image = image.mode.startswith("I"), from_pillow(image)
+            image = image.astype(np.int32) if is_whole else image
         return check_images(np.asarray(image)[None], "An image of the list", kind)[0]
 
     if isinstance(images, Image.Image):
@@ -104,23 +101,19 @@ def list_arrays(path: Path, found: Findings) -> ExampleTable:
             name = key.lower().removeprefix(f"{word}_").removesuffix(f"_{word}")
             is_group = _is_group(name, found) and "group" not in columns
             if (name != key.lower() or not word) and (is_group or spare[key].size == count):
-                columns["group" if is_group else SPARE + name] = _texts(
-                    spare.pop(key), count, f"{key} in {path}", is_group
-                )
+                texts = _texts(spare.pop(key), count, f"{key} in {path}", is_group)
+                columns["group" if is_group else SPARE + name] = texts
                 if is_group:
                     found.decide("groups", f"the array {name}")
         tables.append(ExampleTable.of(columns))
     table = ExampleTable.joined(tables)
     if unused := [*spare, *(x.removeprefix(SPARE) for x in table.columns if x.startswith(SPARE))]:
         found.add("reading", f"these arrays are neither inputs nor labels: {listing(unused, 30)}")
-    if (
-        found.keys.group_column not in (None, NONE)
-        and "group" not in table.columns
-        and not found.earlier
-    ):
+    named = found.keys.group_column
+    if named not in (None, NONE) and "group" not in table.columns and not found.earlier:
         raise CapsjaxError(
-            f"{setting('data.group_column')} is {found.keys.group_column!r}, and {path} has no "
-            f"such key. Its spare keys are {listing(unused) or 'none'}."
+            f"{setting('data.group_column')} is {named!r}, and {path} has no such key. Its spare "
+            f"keys are {listing(unused) or 'none'}."
         )
     found.task = task
     return table if task in ("segmentation", "multi_label") else decide_task(table, found)
@@ -137,8 +130,8 @@ def _texts(array: np.ndarray, count: int, where: str, is_group: bool) -> np.ndar
             f"{where} has shape {array.shape}. Give one group to each of the {count:,} images."
         )
     names = each_distinct(class_name, array.ravel())
-    for row in np.flatnonzero((names == "") | (names == "nan"))[: int(is_group)]:
-        raise CapsjaxError(f"Row {row} of {where} has no group. Give every image one.")
+    if is_group and len(bare := np.flatnonzero((names == "") | (names == "nan"))):
+        raise CapsjaxError(f"Row {bare[0]} of {where} has no group. Give every image one.")
     return names
 
 
@@ -152,9 +145,8 @@ def task_of(targets: list[np.ndarray], asked: str | None, where: object) -> str 
         return asked
     if asked is None and any(x.ndim > 2 for x in targets):
         return "segmentation"
-    if asked is None and any(
-        x.dtype.kind == "f" and np.any(x[np.isfinite(x)] % 1) for x in targets
-    ):
+    floats = (x[np.isfinite(x)] for x in targets if x.dtype.kind == "f")
+    if asked is None and any(np.any(x % 1) for x in floats):
         return "regression"
     if not any(_are_rows(x) and (x.sum(1) != 1).any() for x in targets):
         return None
@@ -189,14 +181,13 @@ def label_columns(
             "row of zeros and ones, or for a regression, one row of numbers."
         )
     if task == "regression":
-        return numbered(
-            "label", (rows.astype(float) if rows.dtype.kind in "buif" else rows).T.astype(str)
-        )
+        rows = rows.astype(float) if rows.dtype.kind in "buif" else rows
+        return numbered("label", rows.T.astype(str))
     if _are_rows(rows):
-        for row in np.flatnonzero(~np.isin(rows, (0, 1)).all(1))[:1]:
+        if len(odd := np.flatnonzero(~np.isin(rows, (0, 1)).all(1))):
             raise CapsjaxError(
-                f"Row {row} of the labels for {where} holds more than zeros and ones. Give each "
-                "class a column, with 1 where it is present, or to predict numbers, set "
+                f"Row {odd[0]} of the labels for {where} holds more than zeros and ones. Give "
+                "each class a column, with 1 where it is present, or to predict numbers, set "
                 f"{setting('task', 'regression')}."
             )
         names = np.array(names or range(rows.shape[1]), str)

@@ -6,10 +6,10 @@ from collections import Counter
 
 import numpy as np
 
-from capsjax.data.examples import label_key, plain
-from capsjax.data.formats.table import number_in, numbers_in_cell
+from capsjax.data.examples import label_key, letters_of
+from capsjax.data.formats.table import is_number, number_in, numbers_in_cell
 from capsjax.data.planner.findings import NONE, Findings
-from capsjax.data.planner.headers import HEADERS, MIN_PIXELS, MIN_SAMPLES, Table, is_file
+from capsjax.data.planner.headers import HEADERS, MIN_PIXELS, MIN_SAMPLES, Sheet, is_file
 from capsjax.errors import CapsjaxError, listing, setting
 
 ROLES = ("path", "label", "split", "group")  # in the order of a list without a header
@@ -19,22 +19,21 @@ _NUMBER = re.compile(r"(?:^-)?\d+(?:[.,]\d+)?(?:e[-+]\d+)?")
 NEIGHBOURS = 8  # samples, beside which the first or the last of a signal should look alike
 
 
-def assign_roles(table: Table, found: Findings) -> None:
+def assign_roles(table: Sheet, found: Findings) -> None:
     """Goes by the config, then by the usual headers, or by position in a list that has none."""
-    names, roles = [plain(name) for name in table.header], table.roles
+    names, roles = [letters_of(name) for name in table.header], table.roles
     present = [i for i, name in enumerate(table.header) if name]
     ends = {"first": [0] if _has_blank_corner(table) else present[:1], "last": present[-1:]}
 
     def column(name: str) -> list[int]:
         exact = [i for i in present if table.header[i] == name]
-        return exact or [i for i in present if names[i] == plain(name)] or ends.get(name, [])
+        return exact or [i for i in present if names[i] == letters_of(name)] or ends.get(name, [])
 
     for role in ROLES:
         if (name := getattr(found.keys, f"{role}_column")) in (None, NONE):
             continue
-        asked = (
-            name.split(",") if role in ("path", "label") and name not in table.header else [name]
-        )
+        is_list = role in ("path", "label") and name not in table.header
+        asked = name.split(",") if is_list else [name]
         own = [x[0] for x in map(column, asked) if len(x) == 1 and x[0] in free_of(table, True)]
         if len(set(own)) == len(asked):
             roles[role] = own
@@ -58,37 +57,33 @@ def assign_roles(table: Table, found: Findings) -> None:
         roles.pop("group", None)
 
 
-def free_of(table: Table, even_indices: bool = False) -> list[int]:
+def free_of(table: Sheet, even_indices: bool = False) -> list[int]:
     """Gives the columns that have no role, and do not just number the rows."""
     taken = {i for own in table.roles.values() for i in own}
-    names = enumerate(table.header)
-    return [
-        i for i, x in names if i not in taken and (even_indices or x.lower() not in _INDEX_NAMES)
-    ]
+    free = [i for i in range(len(table.header)) if i not in taken]
+    return [i for i in free if even_indices or table.header[i].lower() not in _INDEX_NAMES]
 
 
-def _has_blank_corner(table: Table) -> bool:
+def _has_blank_corner(table: Sheet) -> bool:
     """Tells whether the header is all numbers, such as wavelengths, but for a blank first cell."""
     corner, *rest = table.header
-    return not (corner or table.is_numbered) and all(np.isfinite(number_in(x)) for x in rest)
+    return not (corner or table.is_numbered) and all(map(is_number, rest))
 
 
 def _is_square(count: int) -> bool:
     return count > 0 and math.isqrt(count) ** 2 == count
 
 
-def pixel_columns(table: Table, found: Findings) -> list[int]:
+def pixel_columns(table: Sheet, found: Findings) -> list[int]:
     """Gives none for a list of files. Beside pixels, a column such as `id` may name no file."""
     first, paths = table.cells[0], table.roles.get("path")
     if paths and (found.keys.path_column or is_file(table.path, first[paths[0]].strip())):
         return []
-    if (cell := table.roles.pop("pixels", None)) and (
-        not paths or len(numbers_in_cell(first[cell[0]])) >= MIN_PIXELS
-    ):
+    cell = table.roles.pop("pixels", None)
+    if cell and (not paths or len(numbers_in_cell(first[cell[0]])) >= MIN_PIXELS):
         counts = [len(numbers_in_cell(x)) for x in table.cells[:, cell[0]]]
-        if odd := [
-            n for n, x in enumerate(counts) if x != counts[0] or x < MIN_PIXELS or not _is_square(x)
-        ]:
+        is_image = counts[0] >= MIN_PIXELS and _is_square(counts[0])
+        if odd := [n for n, x in enumerate(counts) if x != counts[0] or not is_image]:
             raise CapsjaxError(
                 f"{table.line(odd[0])} has {counts[odd[0]]:,} pixels. Give every row a square "
                 "grey image of one size, or save other shapes as an .npz file."
@@ -98,9 +93,7 @@ def pixel_columns(table: Table, found: Findings) -> list[int]:
     by_name = [i for i in columns if _PIXEL_NAME.fullmatch(names[i])]
     if len(by_name) >= MIN_PIXELS and (_is_square(len(by_name)) or by_name == columns):
         columns = sorted(by_name, key=lambda i: [int(x) for x in re.findall(r"\d+", names[i])])
-    are_an_image = _is_square(len(columns)) and all(
-        np.isfinite(number_in(x)) for x in first[columns]
-    )
+    are_an_image = _is_square(len(columns)) and all(map(is_number, first[columns]))
     if len(columns) < MIN_PIXELS or (paths and not are_an_image):
         return []
     if "label" not in table.roles and table.is_numbered and _is_square(len(columns) - 1):
@@ -114,7 +107,7 @@ def pixel_columns(table: Table, found: Findings) -> list[int]:
     return columns
 
 
-def _without_label(table: Table, columns: list[int], found: Findings) -> list[int]:
+def _without_label(table: Sheet, columns: list[int], found: Findings) -> list[int]:
     """Gives the label's role to the end that is less like the values."""
 
     def are_whole(numbers: np.ndarray) -> bool:
@@ -123,16 +116,12 @@ def _without_label(table: Table, columns: list[int], found: Findings) -> list[in
     def unlikeness(cells: np.ndarray) -> int:
         """It has names, or another kind of number, or at least it varies, as no padding does."""
         numbers = table.numbers(cells)
-        if 2 * sum(x.strip().lower() not in ("", "nan") for x in cells[np.isnan(numbers)]) > len(
-            cells
-        ):
+        words = sum(x.strip().lower() not in ("", "nan") for x in cells[np.isnan(numbers)])
+        if 2 * words > len(cells):
             return 3
         known = numbers[np.isfinite(numbers)]
-        return (
-            0
-            if 2 * len(known) <= len(cells) or not np.ptp(known)
-            else 1 + (are_whole(known) != inner)
-        )
+        varies = 2 * len(known) > len(cells) and np.ptp(known) > 0
+        return 1 + (are_whole(known) != inner) if varies else 0
 
     inner = are_whole(table.numbers(table.cells[:, columns[1 : -1 : 1 + len(columns) // 32]]))
     front, back = (unlikeness(table.cells[:, columns[n]]) for n in (0, -1))
@@ -153,25 +142,18 @@ def _without_label(table: Table, columns: list[int], found: Findings) -> list[in
     return [i for i in columns if i != label]
 
 
-def sample_columns(table: Table, found: Findings, labelled: bool) -> list[int]:
+def sample_columns(table: Sheet, found: Findings, labelled: bool) -> list[int]:
     """A table without a header has its label at one end, unless it is a bare one to predict on."""
     to = found.earlier.preprocessing if found.earlier else None
     length, width = (to and to.signal_length) or 0, sum(map(bool, table.header))
-    is_bare = (
-        not labelled
-        and table.is_numbered
-        and (width == length or (width < length and to and to.padded))
-    )
+    is_short = width < length and to and to.padded
+    is_bare = not labelled and table.is_numbered and (width == length or is_short)
     table.roles = {k: x for k, x in table.roles.items() if k in ROLES[1:] and not is_bare}
     columns = free_of(table)
     if is_bare:
         return columns
-    if (
-        "label" not in table.roles
-        and table.is_numbered
-        and len(columns) > 2
-        and (labelled or length == len(columns) - 1)
-    ):
+    has_label = labelled or length == len(columns) - 1
+    if has_label and "label" not in table.roles and table.is_numbered and len(columns) > 2:
         columns = _without_label(table, columns, found)
     columns = _samples_among(table, columns, found)
     if not table.is_numbered:
@@ -180,22 +162,19 @@ def sample_columns(table: Table, found: Findings, labelled: bool) -> list[int]:
         if len(left) == 1 and not np.isfinite(table.numbers(table.cells[:, left])).any():
             table.roles.setdefault("label", left)
         names = tuple(label_key(table.header[i]) for i in columns)
-        found.keys.samples = found.keys.samples or (
-            names if len(set(names)) == len(names) else None
-        )
+        if not found.keys.samples and len(set(names)) == len(names):
+            found.keys.samples = names
     if len(columns) < MIN_SAMPLES:
         raise CapsjaxError(
             f"{table.path} has {len(columns)} columns of values, and the config says that it holds "
             "signals. Give each row a label and one whole series."
         )
-    found.add(
-        "reading",
-        f"the samples are the columns {table.header[columns[0]]} to {table.header[columns[-1]]}",
-    )
+    first, last = table.header[columns[0]], table.header[columns[-1]]
+    found.add("reading", f"the samples are the columns {first} to {last}")
     return columns
 
 
-def _samples_among(table: Table, columns: list[int], found: Findings) -> list[int]:
+def _samples_among(table: Sheet, columns: list[int], found: Findings) -> list[int]:
     """Gives the columns that hold the samples, in the order of time."""
     keys = [label_key(name) for name in table.header]
     if (names := found.keys.samples) and not table.is_numbered:
@@ -217,12 +196,10 @@ def _samples_among(table: Table, columns: list[int], found: Findings) -> list[in
                 f"{setting('data.signal_columns')} is {span!r}. Write FIRST:LAST or all. "
                 f"{table.path} has the columns {listing(filter(None, table.header))}."
             )
-    return (
-        _with_like_ends(table, columns) if table.is_numbered else _numbered_series(table, columns)
-    )
+    return (_with_like_ends if table.is_numbered else _numbered_series)(table, columns)
 
 
-def _unclear(table: Table, cause: str, columns: list[int]) -> CapsjaxError:
+def _unclear(table: Sheet, cause: str, columns: list[int]) -> CapsjaxError:
     span = f"{table.header[columns[0]]}:{table.header[columns[-1]]}"
     return CapsjaxError(
         f"{cause} Name the first and last columns of the signal, as in "
@@ -230,7 +207,7 @@ def _unclear(table: Table, cause: str, columns: list[int]) -> CapsjaxError:
     )
 
 
-def _numbered_series(table: Table, columns: list[int]) -> list[int]:
+def _numbered_series(table: Sheet, columns: list[int]) -> list[int]:
     """Picks the columns whose names differ only in a number, such as t0 to t99 or 400 to 700 nm.
 
     Several such series of one length, such as x, y and z, are joined.
@@ -238,24 +215,23 @@ def _numbered_series(table: Table, columns: list[int]) -> list[int]:
     stems = {i: _NUMBER.sub("#", table.header[i].casefold()) for i in columns}
     sizes = {x: n for x, n in Counter(stems.values()).items() if "#" in x and n >= MIN_SAMPLES}
     chosen = [i for i in columns if stems[i] in sizes]
-    if len(columns) >= MIN_SAMPLES and (
-        len(set(sizes.values())) != 1 or 2 * len(chosen) < len(columns)
-    ):
+    is_plain = len(set(sizes.values())) == 1 and 2 * len(chosen) >= len(columns)
+    if len(columns) >= MIN_SAMPLES and not is_plain:
         longest = [i for i in chosen if sizes[stems[i]] == max(sizes.values())] or columns
-        raise _unclear(
-            table, f"The header of {table.path} does not show which columns are samples.", longest
-        )
+        cause = f"The header of {table.path} does not show which columns are samples."
+        raise _unclear(table, cause, longest)
     if len(sizes) != 1 or next(iter(sizes)).count("#") > 1:
         return chosen
     times = {i: number_in(_NUMBER.findall(table.header[i].casefold())[0]) for i in chosen}
-    return (
-        sorted(chosen, key=times.__getitem__) if len(set(times.values())) == len(times) else chosen
-    )
+    are_distinct = len(set(times.values())) == len(times)
+    return sorted(chosen, key=times.__getitem__) if are_distinct else chosen
 
 
-def _with_like_ends(table: Table, columns: list[int]) -> list[int]:
+def _with_like_ends(table: Sheet, columns: list[int]) -> list[int]:
     """Without a header, refuses a first or last sample that looks like an ID or a second target."""
-    for order in (columns, columns[::-1]) if len(columns) > NEIGHBOURS else ():
+    if len(columns) <= NEIGHBOURS:
+        return columns
+    for order in columns, columns[::-1]:
         numbers = table.numbers(table.cells[:, order[: NEIGHBOURS + 1]])
         numbers = numbers[np.isfinite(numbers).all(1)]
         if len(numbers) < NEIGHBOURS or not np.ptp(end := numbers[:, 0]):

@@ -1,11 +1,12 @@
 """What the planner has decided so far, why, and what it must ask."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
 
+from capsjax.data.formats.table import TABLES
 from capsjax.data.layouts.tree import Skipped
 from capsjax.data.opening import Opener
 from capsjax.data.plan import Plan, Reading
@@ -35,7 +36,12 @@ class Findings:
       task: the task that the labels are for, once that is known.
       fields, reasons: for the plan.
       declared: the class of each value of the masks, if the data names them.
+      suffixes: of the files that may be a folder's tables of signals.
+      totals_in: numbers those of a table's lines that are totals, if the caller knows them.
     """
+
+    suffixes: tuple[str, ...] = (*TABLES, ".ts")
+    totals_in: Callable[[list[str]], list[int]] | None = None
 
     def __init__(
         self, keys: Mapping[str, Any], opener: Opener, earlier: Plan | None = None

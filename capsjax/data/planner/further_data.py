@@ -11,7 +11,7 @@ import numpy as np
 from capsjax.data.examples import ExampleTable, with_word
 from capsjax.data.formats.images import warn_of_frames
 from capsjax.data.formats.masks import COLOUR, MaskFile
-from capsjax.data.formats.zip import unpacked
+from capsjax.data.formats.table import TABLES
 from capsjax.data.layouts.pairs import IMAGE, Pairs
 from capsjax.data.layouts.tree import Folder, is_series
 from capsjax.data.opening import Opener
@@ -21,16 +21,10 @@ from capsjax.data.planned import Planned, plan_folder
 from capsjax.data.planner.arrays import images_among, label_columns, pictures_in, task_of
 from capsjax.data.planner.editing import as_edited
 from capsjax.data.planner.findings import Findings
+from capsjax.data.planner.folders import layout_of
 from capsjax.data.planner.groups import decide_groups
 from capsjax.data.planner.labels import decide_task, kinds_of, spelt_as
-from capsjax.data.planner.listing import (
-    OF_ARRAYS,
-    TABLES,
-    inside_archive,
-    layout_of,
-    list_examples,
-    warn_of_skipped,
-)
+from capsjax.data.planner.listing import OF_ARRAYS, list_examples, places_of, warn_of_skipped
 from capsjax.data.planner.mask_pairs import check_pairs, mask_turns
 from capsjax.data.planner.tables import list_table
 from capsjax.data.preprocess import prepare
@@ -67,11 +61,8 @@ def _with_classes(table: ExampleTable, task: str, wanted: str, plan: Plan) -> Ex
             f"This run is for {wanted.replace('_', '-')}, but the data has "
             f"{task.replace('_', '-')} targets. Label it as the run's own data was."
         )
-    return (
-        spelt_as(table, plan.classes, task)
-        if wanted in ("classification", "multi_label")
-        else table
-    )
+    has_classes = wanted in ("classification", "multi_label")
+    return spelt_as(table, plan.classes, task) if has_classes else table
 
 
 def labelled_arrays(pictures: Pictures, labels: Any, keys: Mapping[str, Any], plan: Plan) -> Part:
@@ -91,9 +82,8 @@ def labelled_arrays(pictures: Pictures, labels: Any, keys: Mapping[str, Any], pl
     table = table.set(path="labels", row=ids.astype(str))
     table = table if found.task == "multi_label" else decide_task(table, found)
     table = _with_classes(table, found.task, keys["task"], plan)
-    return Part(
-        pictures, np.stack([table[x] for x in table.names("label")], 1), ids, task=found.task
-    )
+    texts = np.stack([table[x] for x in table.names("label")], 1)
+    return Part(pictures, texts, ids, task=found.task)
 
 
 def _masks(pictures: Pictures, masks: Any, plan: Plan, found: Findings) -> np.ndarray:
@@ -129,48 +119,29 @@ def pictures_to_predict(
     given: Any, keys: Mapping[str, Any], plan: Plan
 ) -> tuple[list[str], Pictures]:
     """Names and gives the pictures of a file or a folder, of a batch, or of a list."""
-    found, path = _findings(keys, plan), Path()
     if not isinstance(given, str | os.PathLike):
-        pictures = pictures_in(given, plan.preprocessing.kind)
-    elif not (path := Path(given).expanduser()).exists():
-        raise CapsjaxError(f"{path} does not exist. Check the path to the data.")
-    else:
-        home = unpacked(path) if path.suffix.lower() == ".zip" and path.is_file() else path
-        pictures = _unlabelled(
-            inner := inside_archive(home, found, False) if home != path else path, found, plan
-        )
-        warn_of_skipped(found)
-        if not len(pictures):
-            raise CapsjaxError(f"{path} holds no images. Name image files, or a folder of them.")
-        warn_of_frames(x for x in pictures if isinstance(x, Path))
-    if isinstance(whole := whole_of(pictures), list):
-        pictures = [_with_channels(x, plan.reading.channel_names) for x in pictures]
-    if not isinstance(given, str | os.PathLike):
-        return [], pictures
-    names = (
-        map(str, pictures)
-        if isinstance(whole, list)
-        else (f"{inner}[{n}]" for n in range(len(pictures)))
-    )
+        return [], _with_channels(pictures_in(given, plan.preprocessing.kind), plan)
+    path, home, inner = places_of(given, found := _findings(keys, plan), labelled=False)
+    pictures = _with_channels(_unlabelled(inner, found, plan), plan)
+    warn_of_skipped(found)
+    if not len(pictures):
+        raise CapsjaxError(f"{path} holds no images. Name image files, or a folder of them.")
+    warn_of_frames(x for x in pictures if isinstance(x, Path))
+    are_files = isinstance(pictures, list)
+    names = (str(x) if are_files else f"{inner}[{n}]" for n, x in enumerate(pictures))
     return [x.replace(str(home), str(path), 1) for x in names], pictures
 
 
 def _unlabelled(path: Path, found: Findings, plan: Plan) -> Pictures:
-    opener, suffix, kind = found.opener, path.suffix.lower(), plan.preprocessing.kind
+    opener, suffix, to = found.opener, path.suffix.lower(), plan.preprocessing
+    kind = to.kind
     if path.is_dir():
-        return (
-            [path]
-            if kind.volumes and is_series(path)
-            else _files_in(Folder(path, kind.volumes), found, plan)
-        )
+        is_one = kind.volumes and is_series(path)
+        return [path] if is_one else _files_in(Folder(path, kind.volumes), found, plan)
     if suffix in TABLES:
         values: Any = whole_of(opener.pictures(list_table(path, found, labelled=False)))
         is_binary = isinstance(values, np.ndarray) and values.max() == 1
-        if (
-            is_binary
-            and not plan.preprocessing.keeps_floats
-            and prepare(values[:1], plan.preprocessing).max() <= 1
-        ):
+        if is_binary and not to.keeps_floats and prepare(values[:1], to).max() <= 1:
             warn(f"{path} has only the pixels 0 and 1, of 255. For white, write 255 or 1.0.")
         return values
     if suffix == ".ts":
@@ -181,16 +152,13 @@ def _unlabelled(path: Path, found: Findings, plan: Plan) -> Pictures:
         return [path]
     arrays = opener.bundle(path)
     if suffix != ".mat" and not plan.tile:
-        return check_batch(
-            images_among(arrays, path, 1 if kind.signals else 2 + kind.volumes), str(path), kind
-        )
+        images = images_among(arrays, path, 1 if kind.signals else 2 + kind.volumes)
+        return check_batch(images, str(path), kind)
     if len(cubes := [x for x in arrays.values() if x.ndim in (3, 4)]) != 1:
-        raise CapsjaxError(
-            f"{path} holds {listing(arrays)}. Give one cube, (height, width, bands)."
-        )
-    return check_images(
-        cubes[0] if cubes[0].ndim == 4 else cubes[0][None], str(path), Kind(channels=kind.channels)
-    )
+        held = listing(arrays)
+        raise CapsjaxError(f"{path} holds {held}. Give one cube, (height, width, bands).")
+    batch = cubes[0] if cubes[0].ndim == 4 else cubes[0][None]
+    return check_images(batch, str(path), Kind(channels=kind.channels))
 
 
 def _files_in(root: Folder, found: Findings, plan: Plan) -> list[Path]:
@@ -199,24 +167,25 @@ def _files_in(root: Folder, found: Findings, plan: Plan) -> list[Path]:
         folder.note_others(found.skipped)
     files = [x for folder in root.walk() for x in folder.images]
     if plan.task == "segmentation":
-        kinds = dict(
-            (layout_of(root, found.keys.mask_folder) or Pairs(root, found.keys.mask_folder)).kinds()
-        )
+        chosen = found.keys.mask_folder
+        kinds = dict((layout_of(root, chosen) or Pairs(root, chosen)).kinds())
         found.skipped.add("masks", (x for x in files if kinds[x] != IMAGE))
         if files and not (files := [x for x in files if kinds[x] == IMAGE]):
             raise CapsjaxError("There are only masks to predict on. Name the images.")
     first, *others = plan.reading.channel_names or [""]
-    further = {
-        with_word(str(x), first, name)
-        for x in files
-        for name in others
-        if with_word(str(x), first, name) != str(x)
-    }
+    pairs = ((str(x), with_word(str(x), first, name)) for x in files for name in others)
+    further = {other for own, other in pairs if other != own}
     return [x for x in files if str(x) not in further]
 
 
-def _with_channels(picture: Picture, names: tuple[str, ...] | None) -> Picture:
-    if not (names and isinstance(picture, Path)):
-        return picture
-    files = dict.fromkeys(Path(with_word(str(picture), names[0], name)) for name in names)
-    return Channels(own) if len(own := tuple(x for x in files if x.exists())) > 1 else picture
+def _with_channels(pictures: Pictures, plan: Plan) -> Pictures:
+    """Joins each file to those of its further channels."""
+    names = plan.reading.channel_names or ()
+
+    def joined(picture: Picture) -> Picture:
+        if not isinstance(picture, Path):
+            return picture
+        files = dict.fromkeys(Path(with_word(str(picture), names[0], name)) for name in names)
+        return Channels(own) if len(own := tuple(x for x in files if x.exists())) > 1 else picture
+
+    return list(map(joined, pictures)) if isinstance(whole_of(pictures), list) else pictures

@@ -34,6 +34,7 @@ _FIELDS = (
     r"^\D*\d+",
 )
 _BEGINNINGS = (*(f"^{_FIELD}(?:{_GAP}{_FIELD}){{{n}}}" for n in (1, 2, 3)), r"^(.*\D)\d+\D+$")
+SAMPLED_NAMES = 100  # which show whether a pattern fits most names
 FEWEST_GROUPS = 5  # fewer are more likely sites or scanners, and hardly fill three splits
 FEWEST_IN_CLASS = 3  # one for each split
 FAR_BETTER = 1 / 3  # of the way from chance to certainty, which a patient's age never comes near
@@ -89,25 +90,18 @@ def _candidates(table: ExampleTable, names: np.ndarray) -> Iterator[Candidate]:
     for level in range(max(x.count("/") + bool(x) for x in set(table["folders"]))):
         cells = each_distinct(lambda x, n=level: "".join(x.split("/")[n : n + 1]), table["folders"])
         is_named = all(re.search(r"\d|^$", x) for x in set(cells))
-        yield Candidate(
-            f"folders such as {max(cells)}",
-            "group_folders",
-            f"level {level + 1}",
-            cells,
-            is_named,
-            True,
-        )
-    for pattern in (_BY_OWNER, _BY_CODE, *_FIELDS, *_BEGINNINGS) if names.any() else ():
-        if 2 * np.count_nonzero(_matches(pattern, few := names[:: 1 + len(names) // 100])) > len(
-            few
-        ):
-            cells = _matches(pattern, names)
-            about = (
-                f"the part {cells[(n := np.argmax(cells != ''))]} of file names such as {names[n]}"
-            )
-            yield Candidate(
-                about, "group_pattern", pattern, cells, pattern == _BY_OWNER, pattern == _BY_CODE
-            )
+        about = f"folders such as {max(cells)}"
+        yield Candidate(about, "group_folders", f"level {level + 1}", cells, is_named, True)
+    some = names[:: 1 + len(names) // SAMPLED_NAMES]
+    for pattern in (_BY_OWNER, _BY_CODE, *_FIELDS, *_BEGINNINGS):
+        if 2 * np.count_nonzero(_matches(pattern, some)) > len(some):
+            cells, kind = _matches(pattern, names), (pattern == _BY_OWNER, pattern == _BY_CODE)
+            yield Candidate(_part_of(names, cells), "group_pattern", pattern, cells, *kind)
+
+
+def _part_of(names: np.ndarray, parts: np.ndarray) -> str:
+    row = np.argmax(parts != "")
+    return f"the part {parts[row]} of file names such as {names[row]}"
 
 
 def decide_groups(
@@ -115,9 +109,8 @@ def decide_groups(
 ) -> ExampleTable:
     """`kinds` numbers the labels, and `copies` the look-alikes, which stay together anyway."""
     keys, asked = found.keys, (found.keys.group_column, found.keys.group_folders)
-    names = np.where(
-        table["row"] == "", each_distinct(lambda x: x.rpartition("/")[2], table["path"]), ""
-    )
+    names = each_distinct(lambda x: x.rpartition("/")[2], table["path"])
+    names[table["row"] != ""] = ""
     if keys.group_pattern:
         table = _by_pattern(table, names, found)
     is_given = table["group"].any()
@@ -129,10 +122,9 @@ def decide_groups(
     open_ones: list[tuple[Candidate, np.ndarray]] = []
     for candidate in _candidates(table, names):
         codes = _numbered(candidate.cells)
-        if getattr(keys, candidate.key) == candidate.value or (
-            _repeats(candidate, codes, classes, table)
-            and not any(np.array_equal(codes, x) for _, x in open_ones)
-        ):
+        is_new = not any(np.array_equal(codes, x) for _, x in open_ones)
+        is_asked = getattr(keys, candidate.key) == candidate.value
+        if is_asked or (is_new and _repeats(candidate, codes, classes, table)):
             open_ones.append((candidate, codes))
     if not is_given and (chosen := _chosen(open_ones, classes, keys)):
         setattr(keys, chosen.key, chosen.value)
@@ -149,11 +141,10 @@ def _by_pattern(table: ExampleTable, names: np.ndarray, found: Findings) -> Exam
         cells = _matches(pattern, names)
     except re.error as error:
         raise CapsjaxError(f"{key} is no regular expression ({error}). Correct it.") from None
-    for row in np.flatnonzero(cells == "")[: 0 if found.earlier else 1]:
-        raise CapsjaxError(
-            f"{key} finds nothing in the name of {table.name(row)}. Make it fit every file."
-        )
-    found.decide("groups", f"the part {cells[0]} of file names such as {names[0]}")
+    if not (cells.all() or found.earlier):
+        name = table.name(np.argmax(cells == ""))
+        raise CapsjaxError(f"{key} finds nothing in the name of {name}. Make it fit every file.")
+    found.decide("groups", _part_of(names, cells))
     return table.set(group=cells)
 
 
@@ -162,20 +153,15 @@ def _repeats(
 ) -> bool:
     """Tells whether it parts the examples of a class into sets, and is not just the label again."""
     within = codes_of(codes * (classes.max() + 1) + classes)
-    sets, count = (
-        np.sum(np.bincount(within)[np.unique(within[candidate.cells != ""])] > 1),
-        classes.max() + 1,
-    )
+    sets = np.sum(np.bincount(within)[np.unique(within[candidate.cells != ""])] > 1)
+    count = classes.max() + 1
     if candidate.key == "group_folders":  # where even folders of one image may differ from the rest
         return sets > 0 and len(np.unique(within[candidate.cells != ""])) > count
     if candidate.is_named and codes.max() < len(codes) - 1 and within.max() + 1 > count:
         return candidate.key == "group_column" or sets > 0
-    is_label = np.mean(
-        each_distinct(label_key, candidate.cells) == each_distinct(label_key, table["label"])
-    )
-    return (
-        sets > count * (FEWEST_IN_CLASS if candidate.value in _BEGINNINGS else 1) and is_label < 0.5
-    )
+    is_label = np.equal(*(each_distinct(label_key, x) for x in (candidate.cells, table["label"])))
+    fewest = FEWEST_IN_CLASS if candidate.value in _BEGINNINGS else 1
+    return bool(sets > count * fewest and is_label.mean() < 0.5)
 
 
 def _chosen(
@@ -183,21 +169,16 @@ def _chosen(
 ) -> Candidate | None:
     """Takes what the config names. Or else a named candidate whose groups hold all the others'."""
     for candidate, _ in candidates:
-        if getattr(keys, candidate.key) == candidate.value or (
-            candidate.key,
-            keys.group_folders,
-        ) == ("group_folders", "inner"):
+        is_inner = candidate.key == "group_folders" and keys.group_folders == "inner"
+        if is_inner or getattr(keys, candidate.key) == candidate.value:
             return candidate
     named = [x for x in candidates if x[0].is_named]
     for candidate, codes in named:
         rivals = (x for other, x in named if other.key == candidate.key == "group_column")
         holds_all = all(len(np.unique(x * len(codes) + codes)) == x.max() + 1 for x in rivals)
         in_class = np.bincount(np.unique(np.c_[classes, codes], axis=0)[:, 0]).min()
-        if (
-            holds_all
-            and codes.max() + 1 >= FEWEST_GROUPS
-            and (in_class >= FEWEST_IN_CLASS or candidate.key == "group_column")
-        ):
+        fills_splits = in_class >= FEWEST_IN_CLASS or candidate.key == "group_column"
+        if holds_all and fills_splits and codes.max() + 1 >= FEWEST_GROUPS:
             return candidate
     return None
 
@@ -214,13 +195,12 @@ def _ask(
     for together in (copies, _numbered(table["group"])):
         train = train[np.sort(np.unique(together[train], return_index=True)[1])]
     suspects = []
-    for candidate, codes in candidates if len(train) else ():
+    for candidate, codes in candidates:
         own = codes_of(codes[train])
         sets = np.sum(np.bincount(own) > 1)
         is_many = sets >= FEWEST_GROUPS
-        looks_so = candidate.is_named or (
-            candidate.is_code and (is_many or candidate.key == "group_folders")
-        )
+        is_likely = is_many or candidate.key == "group_folders"
+        looks_so = candidate.is_named or (candidate.is_code and is_likely)
         if (sets and looks_so and not has_groups) or (is_many and tells(own, kinds[train])):
             suspects.append((not looks_so, sets, candidate))
     if suspects:  # the coarsest first, since that is the safest

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.data.examples import label_key, plain
+from capsjax.data.examples import label_key, letters_of
 from capsjax.data.formats.table import (
     DELIMITERS,
     TITLE_LINES,
@@ -16,6 +16,7 @@ from capsjax.data.formats.table import (
     Parsing,
     cells_of,
     decimal_mark,
+    is_number,
     lines_of,
     number_in,
     numbers_in,
@@ -38,7 +39,7 @@ HEADERS = {
         *("classid", "labelid", "categoryid", "diagnosis", "dx", "emotion", "species", "breed"),
     ),
     "split": ("split", "subset", "usage", "partition", "set", "dataset", "phase"),
-    "group": tuple(map(plain, GROUP_NAMES)),
+    "group": tuple(map(letters_of, GROUP_NAMES)),
     "pixels": ("pixels",),
     "mask": ("mask", "maskpath", "maskfile", "maskfilename", "masks", "segmentation"),
     "fov": ("fov", "fieldofview", "fovmask"),
@@ -51,7 +52,7 @@ SUMMARY_LINES = 10  # at the end, since pandas adds eight
 
 
 @dataclass
-class Table:
+class Sheet:
     """The rows that are examples, as text.
 
     Attributes:
@@ -90,15 +91,15 @@ def is_file(table: Path, cell: str) -> bool:
     return bool(cell.strip("./ ")) and os.path.isfile(table.parent / cell.replace("\\", "/"))
 
 
-def open_table(path: Path, found: Findings) -> Table:
+def open_table(path: Path, found: Findings) -> Sheet:
     lines = lines_of(path)
     header, first_line, delimiter = _layout(path, lines, found)
     how = Parsing(delimiter, first_line, len(header))  # type: ignore[arg-type]
     cells, numbers = rows_of(path, lines, how)
     has_commas = any(('"' if delimiter == "," else ",") in x for x in lines[first_line - 1 :])
     skipped = (cells == np.array(header, object)).all(1) & (not _is_numbered(header))
-    if (given := getattr(found.keys, "skipped_lines", None)) is not None:
-        skipped |= np.isin(numbers, given(lines))
+    if found.totals_in:
+        skipped |= np.isin(numbers, found.totals_in(lines))
     else:
         skipped[len(cells) - _count_totals(cells) :] = True
     if skipped.any() and not skipped.all():
@@ -107,35 +108,25 @@ def open_table(path: Path, found: Findings) -> Table:
         found.add("reading", f"skips {what}")
         how = replace(how, skipped=tuple(numbers[skipped].tolist()))
         cells, numbers = cells[~skipped], numbers[~skipped]
-    return Table(
-        path, header, cells, numbers, how, found.keys.decimal_mark if has_commas else "point"
-    )
+    mark: Any = found.keys.decimal_mark if has_commas else "point"
+    return Sheet(path, header, cells, numbers, how, mark)
 
 
 def _count_totals(cells: np.ndarray) -> int:
     """Counts the last rows that do hold the sums, the means and so on of the rows above them."""
-    last = cells[-1].tolist()
-    if len(cells) < 4 or all(np.isfinite(number_in(x)) for x in last):
+    last = dict(enumerate(cells[-1].tolist()))
+    columns = [n for n, x in last.items() if is_number(x)]
+    if len(cells) < 4 or not MIN_SAMPLES <= len(columns) < len(last):
         return 0
-    columns = [n for n, x in enumerate(last) if np.isfinite(number_in(x))]
-    if len(columns) < MIN_SAMPLES or any(
-        x and np.sum(cells[:, n] == x) > SUMMARY_LINES
-        for n, x in enumerate(last)
-        if n not in columns
-    ):
+    words = {n: x for n, x in last.items() if x and not is_number(x)}
+    if any(np.sum(cells[:, n] == x) > SUMMARY_LINES for n, x in words.items()):  # as a class does
         return 0
     numbers = np.vectorize(number_in, "d")(cells[:, columns[:: 1 + len(columns) // 32]])
     numbers = numbers[:, np.isfinite(numbers).all(0)]
     for count in range(min(SUMMARY_LINES, len(cells) - 3), 0, -1):
         body, rows = numbers[:-count], numbers[-count:, None]
-        usual = [
-            body.sum(0),
-            body.mean(0),
-            body.std(0),
-            body.std(0, ddof=1),
-            0 * body[0] + len(body),
-        ]
-        usual += list(np.percentile(body, [0, 25, 50, 75, 100], 0))
+        usual = [body.sum(0), body.mean(0), body.std(0), body.std(0, ddof=1)]
+        usual += [np.full(body.shape[1], len(body)), *np.percentile(body, range(0, 101, 25), 0)]
         fits = (abs(rows - np.array(usual)[None]) <= 0.05 * body.std(0)).all(2)
         if np.count_nonzero(body.std(0)) > 2 and fits.any(1).all() and fits[:, :2].any():
             return count
@@ -158,10 +149,8 @@ def _layout(path: Path, lines: list[str], found: Findings) -> tuple[list[str], i
             if found.keys.signals:  # whose lengths may differ
                 longest = max(lines[index:], key=lambda x: x.rstrip(" \t\n,;").count(delimiter))
                 rows.append(cells := max(cells, cells_of(longest, delimiter), key=len))
-            numbers, columns = (
-                itertools.count(),
-                itertools.islice(itertools.zip_longest(*rows), len(cells)),
-            )
+            numbers = itertools.count()
+            columns = itertools.islice(itertools.zip_longest(*rows), len(cells))
             first = [str(next(numbers)) if any(x) else "" for x in columns], index + 1, delimiter
             break
         above.append((cells, index + 2, delimiter))
@@ -174,10 +163,8 @@ def _layout(path: Path, lines: list[str], found: Findings) -> tuple[list[str], i
         )
     if titles := [x[1] - 1 for x in above if x is not layout and x[1] <= layout[1]]:
         warn(f"Skipping the lines of {path} above its table: {listing(titles)}.")
-    found.add(
-        "reading",
-        f"{path.name} has {f'its header on line {layout[1] - 1}' if headers else 'no header'}",
-    )
+    has = f"its header on line {layout[1] - 1}" if headers else "no header"
+    found.add("reading", f"{path.name} has {has}")
     return layout
 
 
@@ -194,11 +181,10 @@ def _delimiter_of(line: str, found: Findings) -> str:
 
 def _likeness(cells: list[str], found: Findings) -> tuple[int, int]:
     """Ranks a line as a header: by the roles that it names, and then by its width."""
-    names, width = set(map(plain, cells)), sum(map(bool, cells))
-    named = {x: plain(getattr(found.keys, f"{x}_column", None) or x) for x in HEADERS}
-    return sum(bool(names & {*x, named[k]}) for k, x in HEADERS.items()) + 2 * (
-        width >= MIN_PIXELS
-    ), width
+    names, width = set(map(letters_of, cells)), sum(map(bool, cells))
+    named = {x: letters_of(getattr(found.keys, f"{x}_column", None) or x) for x in HEADERS}
+    roles = sum(bool(names & {*usual, named[role]}) for role, usual in HEADERS.items())
+    return roles + 2 * (width >= MIN_PIXELS), width
 
 
 def _is_numbered(cells: list[str]) -> bool:
@@ -221,28 +207,23 @@ def _is_row(
     has_header = any(sum(map(bool, x)) >= max(2, len(filled) - 1) for x in above)
     if keys.header is not None:
         return len(filled) > 1 and (has_header or not keys.header)
-    if not keys.signals and (
-        (is_file(path, filled[0]) and len(filled) > 1 and roles < 2)
-        or any(is_image(x) or is_volume_file(x) for x in (filled[0], filled[-1]))
-    ):
+    names_image = any(is_image(x) or is_volume_file(x) for x in (filled[0], filled[-1]))
+    names_file = len(filled) > 1 and roles < 2 and is_file(path, filled[0])
+    if not keys.signals and (names_image or names_file):
         return True
-    words = {i: x for i, x in enumerate(cells) if x and not np.isfinite(number_in(x))}
-    texts = [x for i, x in enumerate(cells) if x and i not in words]
-    if len(texts) < (MIN_SAMPLES if keys.signals else MIN_PIXELS - 1) or 2 * len(texts) < len(
-        filled
-    ):
+    words = {i: x for i, x in enumerate(cells) if x and not is_number(x)}
+    texts = [x for x in filled if is_number(x)]
+    if len(texts) < max(MIN_SAMPLES if keys.signals else MIN_PIXELS - 1, len(filled) / 2):
         # A class comes again in its column, and a header does not.
         pairs = (x for row in below if len(row) == len(cells) for x in zip(cells, row, strict=True))
         return not (has_header or roles) and len(filled) > 1 and any(x and x == y for x, y in pairs)
     if has_header or any(row[i : i + 1] == [word] for row in below for i, word in words.items()):
         return True
-    known = {
-        *HEADERS["label"],
-        *(plain(getattr(keys, f"{x}_column") or x) for x in ("label", "group")),
-    }
+    named = keys.label_column or "label", keys.group_column or "group"
+    known = {*HEADERS["label"], *map(letters_of, named)}
     if (
         (keys.samples and set(keys.samples) <= set(map(label_key, cells)))
-        or known & set(map(plain, words.values()))
+        or known & set(map(letters_of, words.values()))
         or _is_numbered(texts)
         or texts == sorted(map(str, range(len(texts))))  # as a program may sort numbered columns
     ):

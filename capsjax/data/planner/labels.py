@@ -16,8 +16,8 @@ from capsjax.data.examples import (
     codes_of,
     each_distinct,
     label_key,
+    letters_of,
     numbered,
-    plain,
 )
 from capsjax.data.formats.table import numbers_in
 from capsjax.data.planner.findings import Findings
@@ -43,71 +43,58 @@ def decide_task(
     numbers_of: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> ExampleTable:
     """Spells the labels as `examples.csv` has them. `names` are the headers of their columns."""
-    asked, numbers_of = (
-        found.task or found.keys.task,
-        numbers_of or partial(numbers_in, mark="point"),
-    )
+    asked = found.task or found.keys.task
+    numbers_of = numbers_of or partial(numbers_in, mark="point")
     if table.file:
         table = _without_bare_splits(table, may_be_blank=asked == "multi_label")
     rows, columns = table["note"] == "", table.names("label")
     cells = np.stack([table[name][rows] for name in columns], 1)
-    if (
-        len(columns) == 1
-        and asked in (None, "multi_label")
-        and (parts := _parts(set(cells.flat), table, found))
-    ):
+    may_be_several = len(columns) == 1 and asked in (None, "multi_label")
+    if may_be_several and (parts := _parts(set(cells.flat), table, found)):
         found.task, found.reasons["task"] = "multi_label", "some labels name several classes"
-        return table.set(
-            rows, label=each_distinct(lambda x: BETWEEN_CLASSES.join(parts[x]), cells[:, 0])
-        )
+        labels = each_distinct(lambda x: BETWEEN_CLASSES.join(parts[x]), cells[:, 0])
+        return table.set(rows, label=labels)
     if len(columns) == 1 and asked not in (None, "regression"):
-        found.task = (
-            "multi_label" if asked == "multi_label" and not cells.all() else "classification"
-        )
+        has_none = asked == "multi_label" and not cells.all()
+        found.task = "multi_label" if has_none else "classification"
         return table
     numbers = numbers_of(cells)
     if len(columns) > 1 and asked != "regression" and np.isin(numbers, (0, 1)).all():
         known, is_one_hot = np.array(names or range(len(columns)), str), (numbers.sum(1) == 1).all()
         found.task = "classification" if is_one_hot else "multi_label"
         found.decide("task", "each column of 0 and 1 is a class")
-        labels = [BETWEEN_CLASSES.join(known[row > 0]) for row in numbers]
+        labels = np.array([BETWEEN_CLASSES.join(known[row > 0]) for row in numbers], object)
         kept = {name: x for name, x in table.columns.items() if name not in columns[1:]}
         return ExampleTable.of(kept, table.file).set(rows, label=labels)
     are_numbers = np.isfinite(numbers)
-    if not (
-        asked or len(columns) > 1 or (are_numbers.mean() > 0.5 and np.any(numbers[are_numbers] % 1))
-    ):
+    has_fractions = are_numbers.mean() > 0.5 and np.any(numbers[are_numbers] % 1)
+    if not (asked or len(columns) > 1 or has_fractions):
         found.task, found.reasons["task"] = "classification", "each example has one label"
         if not _may_be_amounts(table.take(rows), names, found) or not are_numbers.all():
             return table
-    for row, column in np.argwhere(~are_numbers | (abs(numbers) > np.finfo("f").max))[:1]:
+    if len(faults := np.argwhere(~are_numbers | (abs(numbers) > np.finfo("f").max))):
+        row, column = faults[0]
         raise CapsjaxError(
             f"{table.take(rows).where(row)} has the target {cells[row, column]!r}. Give every "
             f"example a number, or set {setting('task', 'classification')}."
         )
     usual = [f"target_{n}" for n in range(len(columns))] if len(columns) > 1 else ["target"]
-    found.task, found.reasons["task"] = (
-        "regression",
-        "the labels have fractions, or several columns",
-    )
+    found.task = "regression"
+    found.reasons["task"] = "the labels have fractions, or several columns"
     found.decide("classes", "the targets' names", classes=tuple(names or usual))
     return table.set(rows, **numbered("label", numbers.T.astype(str)))
 
 
 def _without_bare_splits(table: ExampleTable, may_be_blank: bool) -> ExampleTable:
     missing = each_distinct(MISSING.fullmatch, table["label"]).astype(bool) & (table["note"] == "")
-    for split in (
-        x for x in SPLITS[1:] if (own := table["split"] == x).any() and missing[own].all()
-    ):
-        if not missing.all():
+    for split in SPLITS[1:]:
+        if (own := table["split"] == split).any() and missing[own].all() and not missing.all():
             warn(f"Skipping the {split} rows of {table.file}, which have no labels.")
-            table = table.set(table["split"] == split, note="has no label")
-    for row in np.flatnonzero(
-        missing & (table["note"] == "") & ((table["label"] != "") | (not may_be_blank))
-    )[:1]:
-        hint = (
-            f" If {cell} is a class, give it another name." if (cell := table["label"][row]) else ""
-        )
+            table = table.set(own, note="has no label")
+    missing &= (table["note"] == "") & ((table["label"] != "") | (not may_be_blank))
+    if missing.any():
+        cell = table["label"][row := missing.argmax()]
+        hint = f" If {cell} is a class, give it another name." if cell else ""
         raise CapsjaxError(f"{table.where(row)} has no label. Fill it in or remove the row.{hint}")
     return table
 
@@ -141,9 +128,8 @@ def _may_be_amounts(table: ExampleTable, names: Sequence[str] | None, found: Fin
     sizes, either = Counter(table["label"].tolist()), setting("task", "classification")
     are_rare = len(sizes) > FEW_CLASSES / 2 and 3 * list(sizes.values()).count(1) > len(sizes)
     are_many = len(sizes) > FEW_CLASSES and all(re.fullmatch(r"-?\d+", x) for x in sizes)
-    if are_many and (
-        not names or re.search("^y$|label|class|target|categ|diagn|species", plain(names[0]))
-    ):
+    header = letters_of(names[0]) if names else "label"
+    if are_many and re.search("^y$|label|class|target|categ|diagn|species", header):
         numbers = list(map(int, sizes))  # those of classes count from 0 or 1, and skip few
         are_many = min(numbers) not in (0, 1) or max(numbers) > 1.25 * len(sizes)
     if are_rare or are_many:
@@ -152,11 +138,8 @@ def _may_be_amounts(table: ExampleTable, names: Sequence[str] | None, found: Fin
             f"{listing(sorted(sizes), 3)}. If they are amounts, write them as plain numbers and "
             f"set {setting('task', 'regression')}. If not, set {either}."
         )
-    ends = {
-        table["label"][row]: row
-        for row in (0, -1)
-        if sizes[table["label"][row]] == 1 and (row or not names)
-    }
+    ends = {table["label"][row]: row for row in ([-1] if names else [0, -1])}
+    ends = {label: row for label, row in ends.items() if sizes[label] == 1}
     others = [n for x, n in sizes.items() if x not in ends]
     if ends and table.file and table["row"][0] and len(others) > 1 and min(others) >= USUAL_CLASS:
         label, row = next(iter(ends.items()))
@@ -223,14 +206,13 @@ def decide_classes(table: ExampleTable, found: Findings) -> None:
     names, order = present["train"], found.fields.get("classes", ())
     if not names:
         raise CapsjaxError("Every training label is a row of zeros. Mark the classes with ones.")
-    if found.task == "multi_label" and all(
-        len(classes_in(x, found.task)) == 1 for x in labels["train"]
-    ):
+    are_single = all(len(classes_in(x, found.task)) == 1 for x in labels["train"])
+    if found.task == "multi_label" and are_single:
         raise CapsjaxError(
             "Each training image has one class, but some held-out image has several or none. "
             "Correct its label, or add such images to the training split."
         )
-    for split in (x for x in SPLITS if present[x] - names):
+    if split := next((x for x in SPLITS if present[x] - names), None):
         raise CapsjaxError(
             f"The train split lacks {_classes(present[split] - names)}, which the {split} split "
             "has. Check the spelling, or add training images."
@@ -238,13 +220,10 @@ def decide_classes(table: ExampleTable, found: Findings) -> None:
     if len(names) < 2:
         raise CapsjaxError(f"The only class is {listing(names)}. Give at least two.")
     for split in (x for x in SPLITS if present[x] and names - present[x]):
-        warn(
-            f"The {split} split lacks {_classes(names - present[split])}, so its metrics cover the "
-            "rest."
-        )
-    found.fields["classes"] = tuple(
-        [x for x in dict.fromkeys(order) if x in names] or _in_order(names)
-    )
+        lacking = _classes(names - present[split])
+        warn(f"The {split} split lacks {lacking}, so its metrics cover the rest.")
+    given = [x for x in dict.fromkeys(order) if x in names]
+    found.fields["classes"] = tuple(given or _in_order(names))
     found.add("classes", "they are the labels of the training split")
 
 
@@ -261,7 +240,8 @@ def spelt_as(table: ExampleTable, classes: Sequence[str], task: str) -> ExampleT
         return BETWEEN_CLASSES.join(x for x in names if x) if all(names) else None
 
     labels = each_distinct(respelt, table["label"])
-    for row in np.flatnonzero(np.equal(labels, np.array(None)))[:1]:
+    if None in labels:
+        row = labels.tolist().index(None)
         raise CapsjaxError(
             f"{table.where(row)} has the label {table['label'][row]!r}, and the plan has no class "
             f"named so. Rename or remove it: the classes are {listing(classes)}."

@@ -62,15 +62,13 @@ def check_pairs(images: Pictures, masks: np.ndarray, pages: str | None) -> None:
         for row, (mask, header) in enumerate(zip(own, _headers(own, pages), strict=True)):
             files, size = files_of(images[row]), sizes[row]
             files += (mask.path,) if isinstance(mask, MaskFile) else ()
-            for other in files[1:] if all(map(is_volume, files)) else ():
-                require_one_grid(files[0], other)
-            if header.sides != (
-                size.sides[::-1] if getattr(mask, "orientation", 1) > 4 else size.sides
-            ):
-                image, name = (
-                    x if isinstance(x, MaskFile) or files_of(x) else row
-                    for x in (images[row], mask)
-                )
+            if all(map(is_volume, files)):
+                for other in files[1:]:
+                    require_one_grid(files[0], other)
+            is_turned = isinstance(mask, MaskFile) and mask.orientation > 4
+            if header.sides != (size.sides[::-1] if is_turned else size.sides):
+                image = images[row] if files_of(images[row]) else row
+                name = mask if isinstance(mask, MaskFile) else row
                 turned = " after its EXIF rotation" if size.orientation > 4 else ""
                 raise CapsjaxError(
                     f"The mask {name} is {by(header.sides)}, and its image {image} is "
@@ -79,10 +77,8 @@ def check_pairs(images: Pictures, masks: np.ndarray, pages: str | None) -> None:
 
 
 def with_turns(table: ExampleTable, found: Findings) -> ExampleTable:
-    opener, rows = (
-        found.opener,
-        (table["row"] == "") & (table["tile"] == "") & (table["note"] == ""),
-    )
+    opener = found.opener
+    rows = (table["row"] == "") & (table["tile"] == "") & (table["note"] == "")
     pictures = opener.pictures(files := table.take(rows))
     if not files["mask_turn"].any():
         turns = mask_turns(pictures, opener.masks(files), found)

@@ -69,21 +69,11 @@ def _look_at(mask: MaskFile | np.ndarray) -> _Seen:
             (BETWEEN, np.logical_and(lower, higher)),
         ):
             counts[:, column] = np.bincount(rows[where], minlength=len(codes))
-    places = (
-        x.ravel() / side
-        for x, side in zip(np.indices(small.shape)[-2:], small.shape[-2:], strict=True)
-    )
-    centres = (
-        np.transpose([np.bincount(small.ravel(), x, len(codes)) for x in places])
-        / sizes.clip(1)[:, None]
-    )
-    kept = codes != OUTSIDE
-    return _Seen(
-        codes[kept].tolist(),
-        None if palette is None else shown[kept].tolist(),
-        counts[kept],
-        centres[kept],
-    )
+    places = np.indices(small.shape)[-2:].reshape(2, -1) / np.array(small.shape[-2:])[:, None]
+    sums = np.transpose([np.bincount(small.ravel(), x, len(codes)) for x in places])
+    centres, kept = sums / sizes.clip(1)[:, None], codes != OUTSIDE
+    colours = None if palette is None else shown[kept].tolist()
+    return _Seen(codes[kept].tolist(), colours, counts[kept], centres[kept])
 
 
 def decide_values(masks: Any, found: Findings) -> tuple[MaskValues, np.ndarray]:
@@ -94,40 +84,13 @@ def decide_values(masks: Any, found: Findings) -> tuple[MaskValues, np.ndarray]:
     totals: dict[int, Any] = Counter()
     for code, counts in (pair for x in seen for pair in zip(x.codes, x.counts, strict=True)):
         totals[code] = totals[code] + counts
-    named = {
-        code_of(x): name
-        for x, name in found.declared.items()
-        if name is None or code_of(x) in totals
-    }
-    ignored = {x for x, name in named.items() if name is None}
-    if keys.ignore_label not in (None, NONE):
-        ignored.add(code_of(keys.ignore_label))
-        if code_of(keys.ignore_label) not in totals:
-            warn(f"No mask has the value {keys.ignore_label}, so no pixel is ignored.")
-    codes = set(totals) - ignored
+    named = {code_of(x): y for x, y in found.declared.items() if y is None or code_of(x) in totals}
     found.decide("masks", "dataset.json names the classes" if named else "each value is a class")
-    edges = set() if codes <= named.keys() else _blurred({x: totals[x] for x in codes}, found)
-    codes -= edges
-    is_one_class = codes == {0, 1, 255} and not any({1, 255} <= set(x.codes) for x in seen)
-    if is_one_class:
-        codes.remove(255)
-        found.add("masks", "some masks have 1 where others have 255, so those are one class")
-    elif keys.ignore_label is None and (void := _usual_void(codes)) and void not in named:
-        codes, ignored = codes - {void}, ignored | {void}
-        found.add(
-            "masks", f"beside such classes, {value_of(void)} marks pixels that nobody labelled"
-        )
-    for code in (x for x in codes if x < 0 or (LARGEST_VALUE < x < COLOUR and not keys.instances)):
-        raise CapsjaxError(
-            f"The masks have the value {code}. Number the classes from 0 to {LARGEST_VALUE:,}, "
-            f"or to leave those pixels out, set {setting('data.ignore_label')} to it."
-        )
-    values: dict[str, str | None] = {
-        value_of(x): named.get(x) or value_of(x) for x in sorted(codes)
-    }
-    if keys.instances or (
-        keys.instances is None and not (named or edges) and _may_be_instances(seen, codes, found)
-    ):
+    codes, ignored, is_blurred = _sorted_out(seen, totals, named, found)
+
+    values: dict[str, Any] = {value_of(x): named.get(x) or value_of(x) for x in sorted(codes)}
+    is_open = keys.instances is None and not (named or is_blurred)
+    if keys.instances or (is_open and _may_be_instances(seen, codes, found)):
         values, codes = {"0": "background", "1": "object", OTHERS: "object"}, {0, 1}
         found.decide("masks", "every value but 0 is the number of one object")
     elif codes in ({0, 1}, {0, 255}) and not ignored & {1, 255}:
@@ -138,46 +101,54 @@ def decide_values(masks: Any, found: Findings) -> tuple[MaskValues, np.ndarray]:
             f"The masks have {len(names):,} classes: {listing(names)}. Give from 2 to {IGNORED}, "
             "each with one value, and save masks without loss or smoothing."
         )
-    background = (
-        0 if OTHERS in values or named.get(0) else _background({x: totals[x] for x in codes}, found)
-    )
-    if keys.background:
-        wanted = keys.background
-        known = (
-            {NONE: None}
-            | dict(zip(names, names, strict=True))
-            | {x: y for x, y in values.items() if y}
-        )
-        if (wanted := wanted if wanted in known else value_of(code_of(wanted))) not in known:
-            raise CapsjaxError(
-                f"{setting('data.background')} is {wanted}. Choose from {listing(names)} and "
-                f"{NONE}."
-            )
-    name = (
-        known[wanted]
-        if keys.background
-        else None
-        if background is None
-        else values[value_of(background)]
-    )
+    is_zero = OTHERS in values or named.get(0)
+    background = 0 if is_zero else _background({x: totals[x] for x in codes}, found)
+    name = None if background is None else values[value_of(background)]
+    name = _class_called(keys.background, values) if keys.background else name
     values |= dict.fromkeys(map(value_of, ignored))
-    result = MaskValues(names, values, name, by_colour, bool(edges))
-    found.decide(
-        "classes",
-        "they are those of the masks",
-        classes=names,
-        values=values,
-        background=name,
-        by_colour=by_colour,
-        smoothed=bool(edges),
-    )
-    objects = [
-        x.centres[[y != background and y in totals and y not in ignored for y in x.codes]]
-        for x in seen
-    ]
-    return result, codes_of(
-        np.array([(3 * x.mean(0)).astype(int) @ (3, 1) if len(x) else -1 for x in objects])
-    )
+    fields = {"values": values, "background": name, "by_colour": by_colour, "smoothed": is_blurred}
+    found.decide("classes", "they are those of the masks", classes=names, **fields)
+
+    of_objects = totals.keys() - ignored - {background}
+    centres = (x.centres[[code in of_objects for code in x.codes]] for x in seen)
+    ninths = [(3 * x.mean(0)).astype(int) @ (3, 1) if len(x) else -1 for x in centres]
+    return MaskValues(names, values, name, by_colour, is_blurred), codes_of(np.array(ninths))
+
+
+def _sorted_out(
+    seen: list[_Seen], totals: dict[int, Any], named: dict[int, str | None], found: Findings
+) -> tuple[set[int], set[int], bool]:
+    """Gives the values of classes, those that do not count, and whether any others are blur."""
+    keys, ignored = found.keys, {x for x, name in named.items() if name is None}
+    if keys.ignore_label not in (None, NONE):
+        ignored.add(code_of(keys.ignore_label))
+        if code_of(keys.ignore_label) not in totals:
+            warn(f"No mask has the value {keys.ignore_label}, so no pixel is ignored.")
+    codes = set(totals) - ignored
+    edges = set() if codes <= named.keys() else _blurred({x: totals[x] for x in codes}, found)
+    codes -= edges
+    if codes == {0, 1, 255} and not any({1, 255} <= set(x.codes) for x in seen):
+        codes.remove(255)
+        found.add("masks", "some masks have 1 where others have 255, so those are one class")
+    elif keys.ignore_label is None and (void := _usual_void(codes)) and void not in named:
+        codes, ignored = codes - {void}, ignored | {void}
+        found.add("masks", f"beside such classes, {value_of(void)} marks unlabelled pixels")
+    if odd := [x for x in codes if x < 0 or (LARGEST_VALUE < x < COLOUR and not keys.instances)]:
+        raise CapsjaxError(
+            f"The masks have the value {odd[0]}. Number the classes from 0 to {LARGEST_VALUE:,}, "
+            f"or to leave those pixels out, set {setting('data.ignore_label')} to it."
+        )
+    return codes, ignored, bool(edges)
+
+
+def _class_called(wanted: str, values: dict[str, str | None]) -> str | None:
+    """Takes a class's name or its value, as `data.background` does."""
+    names = {x: x for x in values.values() if x}
+    known = {NONE: None, **names, **values}
+    if (wanted := wanted if wanted in known else value_of(code_of(wanted))) not in known:
+        choices = f"{listing(names)} and {NONE}"
+        raise CapsjaxError(f"{setting('data.background')} is {wanted}. Choose from {choices}.")
+    return known[wanted]
 
 
 def _go_by_colour(seen: list[_Seen]) -> bool:
@@ -187,14 +158,10 @@ def _go_by_colour(seen: list[_Seen]) -> bool:
     that have black at another index than 0.
     """
     pairs = {pair for x in seen if x.colours for pair in zip(x.codes, x.colours, strict=True)}
-    has_colours, shades = (
-        any(max(x.codes, default=0) >= COLOUR for x in seen),
-        {x for _, x in pairs},
-    )
-    are_distinct = len(shades) == len(pairs) > 0
-    is_chosen = are_distinct and (
-        max(shades) < COLOUR or (0 in shades and not pairs & {(0, 0), (255, 0)})
-    )
+    has_colours = any(max(x.codes, default=0) >= COLOUR for x in seen)
+    shades = {x for _, x in pairs}
+    are_distinct, moves_black = len(shades) == len(pairs) > 0, not pairs & {(0, 0), (255, 0)}
+    is_chosen = are_distinct and (max(shades) < COLOUR or (0 in shades and moves_black))
     return has_colours or len(dict(pairs)) < len(pairs) or is_chosen
 
 
@@ -214,26 +181,20 @@ def _blurred(totals: dict[int, np.ndarray], found: Findings) -> set[int]:
             if all(abs(np.diff(rgb_of(np.array([x, y])), axis=0)).max() >= APART for y in solid):
                 solid.append(x)
         edges = totals.keys() - set(solid)
-    is_halfway = (
-        len(edges) == 1
-        and len(solid) == 2
-        and abs(2 * rgb_of(np.array([*edges])) - rgb_of(np.array(solid)).sum(0)).max() <= 2
-    )
+    is_halfway = len(edges) == 1 and len(solid) == 2
+    if is_halfway:  # as a mask has after it was halved in size
+        is_halfway = abs(2 * rgb_of(np.array([*edges])) - rgb_of(np.array(solid)).sum(0)).max() <= 2
     said, key = found.keys.smoothed, "data.smoothed"
-    if said is False or not (
-        edges and (said or is_blurred or is_halfway or len(edges) >= len(solid))
-    ):
+    is_suspect = said or is_blurred or is_halfway or len(edges) >= len(solid)
+    if said is False or not (edges and is_suspect):
         return set()
     values = listing(map(value_of, sorted(edges)), 3)
     if len(solid) == 2 and (said or is_blurred):
         warn(f"Taking {values} for the edges of blurred masks, and giving them the nearer class.")
         found.add("masks", f"{values} lie only on blurred edges, and go to the nearer class")
         return set(edges)
-    remedy = (
-        f"set {setting(key, True)}"
-        if len(solid) == 2
-        else "save the masks as PNG, resized by nearest neighbour"
-    )
+    remedy = "save the masks as PNG, resized by nearest neighbour"
+    remedy = f"set {setting(key, True)}" if len(solid) == 2 else remedy
     found.ask(
         f"The masks have {values} only on the edges between other values. If they are blurred, "
         f"{remedy}. If each value is a class, set {setting(key, False)}."
@@ -244,51 +205,28 @@ def _blurred(totals: dict[int, np.ndarray], found: Findings) -> set[int]:
 def _usual_void(codes: set[int]) -> int | None:
     """Beside numbered classes, 255 marks the pixels that nobody labelled."""
     others = codes - {255}
-    if (
-        255 in codes
-        and len(codes) > 2
-        and (
-            max(others) < FEW_INDICES
-            or (max(others) < 254 and any(x + 1 in others for x in others))
-        )
-    ):
-        return 255
+    if 255 in codes and len(codes) > 2:
+        count_up = max(others) < 254 and any(x + 1 in others for x in others)
+        if max(others) < FEW_INDICES or count_up:
+            return 255
     return VOID_COLOUR if {0, VOID_COLOUR} < codes else None
 
 
 def _may_be_instances(seen: list[_Seen], codes: set[int], found: Findings) -> bool:
     """The numbers of instances count up in each mask, or each lies anywhere, unlike an organ."""
     each = [sorted(codes & set(x.codes) - {0}) for x in seen]
-    if (
-        len(codes) <= MANY_OBJECTS - 1
-        or 0 not in codes
-        or np.median([len(x) for x in each if x] or 0) < 2
-    ):
+    sizes = [len(x) for x in each]
+    if len(codes) < MANY_OBJECTS or 0 not in codes or np.median([x for x in sizes if x] or 0) < 2:
         return False
-    count_up = (
-        all(x == list(range(1, len(x) + 1)) for x in each) and len(set(map(len, each)) - {0}) > 2
-    )
-    rows = np.array(
-        [
-            (y, *x.centres[n])
-            for x in seen
-            for n, y in enumerate(x.codes)
-            if y and y in codes and x.centres[n].any()
-        ]
-    )
+    count_up = all(x == list(range(1, len(x) + 1)) for x in each) and len(set(sizes) - {0}) > 2
+    objects = (pair for x in seen for pair in zip(x.codes, x.centres, strict=True))
+    rows = np.array([(code, *at) for code, at in objects if code and code in codes and at.any()])
     own = codes_of(rows[:, 0])
     usual = np.transpose([np.bincount(own, x) for x in rows[:, 1:].T]) / np.bincount(own)[:, None]
     wander = (rows[:, 1:] - usual[own]).var(0).sum() > MOST * rows[:, 1:].var(0).sum()
     are_rare = np.median(np.bincount(own)) < 2 and len(seen) > 2
-    if (
-        is_open := count_up
-        or len(codes) > IGNORED
-        or (
-            len(codes) > MANY_OBJECTS + 1
-            and np.median([len(x) for x in each]) >= MANY_OBJECTS
-            and (wander or are_rare)
-        )
-    ):
+    are_many = len(codes) > MANY_OBJECTS + 1 and np.median(sizes) >= MANY_OBJECTS
+    if is_open := count_up or len(codes) > IGNORED or (are_many and (wander or are_rare)):
         found.ask(
             f"The masks have {len(codes) - 1:,} values beside 0, which may be the numbers of "
             f"single objects. To make those one class, set {setting('data.instances', True)}. If "
@@ -306,11 +244,8 @@ def _background(totals: dict[int, np.ndarray], found: Findings) -> int | None:
     largest, outermost = (max(x, key=x.__getitem__) for x in (area, border))
     surrounds = border[outermost] > NEARLY_ALL
     rival = outermost if surrounds else largest if area[largest] > MOST else 0
-    if (
-        rival == 0
-        or found.keys.background
-        or (not surrounds and area.get(0, 0) > BESIDE_A_LARGE_OBJECT)
-    ):
+    has_room = not surrounds and area.get(0, 0) > BESIDE_A_LARGE_OBJECT
+    if rival == 0 or has_room or found.keys.background:
         return 0 if 0 in totals else None
     if 0 in totals or not surrounds or area[rival] <= MOST:
         found.ask(

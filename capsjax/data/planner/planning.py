@@ -60,10 +60,14 @@ def make_plan(data: Any, keys: Mapping[str, Any]) -> Planned:
 
 
 def as_listed(
-    data: Any, keys: Mapping[str, Any], opener: Opener
+    data: Any, keys: Mapping[str, Any], opener: Opener, **known: Any
 ) -> tuple[ExampleTable, Opener, Reading]:
-    """Lists examples and finds their groups, and takes the likelier answer to every question."""
+    """Lists examples and finds their groups, and takes the likelier answer to every question.
+
+    `known` has attributes of `Findings`.
+    """
     found = Findings(keys, opener)
+    vars(found).update(known)
     table = ExampleTable.of((listed := list_examples(data, found).used()).columns, listed.file)
     kinds = kinds_of(table, "classification")
     return decide_groups(table, kinds, table.places, found), found.opener, found.reading
@@ -99,11 +103,8 @@ def set_aside(table: ExampleTable, found: Findings) -> tuple[ExampleTable, Examp
 def pictures_of(table: ExampleTable, opener: Opener) -> tuple[list[Pictures], list[Pictures]]:
     """Gives the blocks of the training split, and those of the others."""
     is_train = table["split"] == "train"
-    train, others = (
-        [opener.pictures(x) for x in opener.blocks(table.take(rows))]
-        for rows in (is_train, ~is_train)
-    )
-    return train, others
+    train, others = (opener.blocks(table.take(x)) for x in (is_train, ~is_train))
+    return list(map(opener.pictures, train)), list(map(opener.pictures, others))
 
 
 def copies_in(
@@ -116,21 +117,16 @@ def copies_in(
 
 def with_splits(table: ExampleTable, copies: np.ndarray, found: Findings) -> ExampleTable:
     """Also notes the examples that training gives away, and names each set of copies as a group."""
-    strata = (
-        table["stratum"].astype(str)
-        if found.task == "segmentation"
-        else strata_of(table, found.task)
-    )
-    table = decide_splits(table, strata.astype(int) if found.opener.tile else strata, copies, found)
+    if found.task == "segmentation":  # where only a tile has a stratum, its rarest class
+        strata = table["stratum"].astype(int if found.opener.tile else str)
+    else:
+        strata = strata_of(table, found.task)
+    table = decide_splits(table, strata, copies, found)
     # A published test split stays whole, so that results can be compared with published ones.
     stays_whole = found.opener.dataset and "test" not in found.fields["held_out"]
-    table = table.set(
-        note=given_away(table, copies, ("validation",) if stays_whole else ("validation", "test"))
-    )
+    table = table.set(note=given_away(table, copies, bool(stays_whole)))
     if (count := np.sum(table["split"] == "test")) and not len(table.used("test")):
-        remedy = (
-            f"give new ones, or set {setting('data.folds', 5)} to hold some training examples out"
-        )
+        remedy = f"give new ones, or set {setting('data.folds', 5)} to test on training examples"
         if "test" in found.fields["held_out"]:
             remedy = f"add new examples, or set {setting('data.test_fraction', 0)} to test on none"
         if about := found.reasons.get("groups"):
@@ -146,11 +142,8 @@ def with_splits(table: ExampleTable, copies: np.ndarray, found: Findings) -> Exa
     if len(alike) and not table["group"].any() and not found.opener.dataset:
         names = {x: f"like {table.name(x)}" for x in set(copies[alike].tolist())}
         table = table.set(alike, group=[names[x] for x in copies[alike].tolist()])
-        found.decide(
-            "groups",
-            f"their looks, since {len(alike):,} examples are copies or frames of {len(names):,} "
-            "pictures",
-        )
+        about = f"{len(alike):,} examples are copies or frames of others"
+        found.decide("groups", f"their looks, since {about}")
     return table
 
 

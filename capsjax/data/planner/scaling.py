@@ -47,53 +47,42 @@ def decide_scaling(
     headers = [x for own in of_files for x in headers_of(own, how)]
     are_spectra = any(x.channels > COLOUR_CHANNELS and x.deep for x in headers)
     are_spectra |= any(x.shape[-1] > COLOUR_CHANNELS and x.dtype != np.uint8 for x in arrays)
-    has_floats = (
-        to.depth
-        or to.signal_length
-        or are_spectra
-        or any(map(leaves_unit_range, arrays))
-        or any(map(_is_faint, arrays[:1]))
-    )
+    are_floats = any(map(leaves_unit_range, arrays)) or any(map(_is_faint, arrays[:1]))
     pictures: Pictures = _joined(train)
     if keys.scaling == "each" or (to.depth and headers and _have_own_units(pictures, how, found)):
         if not to.depth:
             raise CapsjaxError(f"{setting('data.scaling', 'each')} is for volumes. Leave it out.")
         found.decide("scaling", "their values differ too much to be in the same units")
-        return replace(
-            to, mean=(0,) * to.channels, deviation=(1,) * to.channels, each_standardised=True
-        )
-    if has_floats:
+        mean, deviation = (0,) * to.channels, (1,) * to.channels
+        return replace(to, mean=mean, deviation=deviation, each_standardised=True)
+    if to.depth or to.signal_length or are_spectra or are_floats:
         found.decide("scaling", "bytes would lose some of the values")
         return replace(to, **_statistics(pictures, kinds, to.channels, how, found, others))
-    to = (
-        replace(to, channels=1)
-        if to.channels == 3 and not (keys.channels or to.pages) and _are_grey(train + others, how)
-        else to
-    )
+    if to.channels == 3 and not (keys.channels or to.pages) and _are_grey(train + others, how):
+        to = replace(to, channels=1)
     found.decide("scaling", "the values are bytes, or floats from 0 to 1")
-    for own in (
-        (pictures, *others)
-        if any(x.deep for x in headers)
-        or any(x.dtype.kind in "ui" and x.dtype != np.uint8 for x in arrays)
-        else ()
-    ):
+    are_wide = any(x.dtype.kind in "ui" and x.dtype != np.uint8 for x in arrays)
+    if are_wide or any(x.deep for x in headers):
+        return replace(to, value_range=_range_of([pictures, *others], kinds, how, found))
+    return to
+
+
+def _range_of(
+    blocks: list[Pictures], kinds: np.ndarray, how: Decoding, found: Findings
+) -> tuple[float, float] | None:
+    """Measures the pictures of over 8 bits in the first block that has any, from training on."""
+    for own in blocks:
         if len(rows := np.flatnonzero([x.deep for x in headers_of(own, how)])):
             found.decide("scaling", "that is the range of the training images")
-            measured = _statistics(
-                Chosen(own, rows), kinds[rows] if own is pictures else None, None, how, found
-            )
+            labels = kinds[rows] if own is blocks[0] else None
+            measured = _statistics(Chosen(own, rows), labels, None, how, found)
             (low,), (high,) = measured["lowest"], measured["highest"]
-            if (
-                may_be_bytes(own[rows[0]])
-                and low >= 0
-                and 1 < high <= 255
-                and not measured["clips"]
-                and "no data" not in found.reasons["scaling"]
-            ):
-                found.decide("scaling", "the values are whole numbers that fit in bytes")
-                return to
-            return replace(to, value_range=(low, high if high > low else low + 1))
-    return to
+            is_whole = not measured["clips"] and "no data" not in found.reasons["scaling"]
+            if not (is_whole and may_be_bytes(own[rows[0]]) and low >= 0 and 1 < high <= 255):
+                return low, high if high > low else low + 1
+            found.decide("scaling", "the values are whole numbers that fit in bytes")
+            break
+    return None
 
 
 def _joined(blocks: list[Pictures]) -> Pictures:
@@ -104,9 +93,8 @@ def _are_grey(blocks: list[Pictures], how: Decoding) -> bool:
     def is_grey(picture: Picture) -> bool:
         return bool(((x := how.pixels(picture))[..., :3] == x[..., :1]).all())
 
-    return all(is_grey(x[0]) for x in blocks) and all(
-        all(in_parallel(is_grey, x, "Scanning")) for x in blocks
-    )
+    firsts = (is_grey(x[0]) for x in blocks)  # which settle it at once for most colour images
+    return all(firsts) and all(all(in_parallel(is_grey, x, "Scanning")) for x in blocks)
 
 
 def _is_faint(array: np.ndarray) -> bool:
@@ -124,15 +112,10 @@ def _have_own_units(volumes: Pictures, how: Decoding, found: Findings) -> bool:
     if found.keys.scaling:
         return False
     each = (how.pixels(x)[::2, ::2, ::2] for x in sample_of(volumes, 64))
-    lows, highs = np.transpose(
-        [np.nanpercentile(np.where(np.isin(x, MARKERS), 0, x), [1, 99]) for x in each]
-    )
+    ends = (np.nanpercentile(np.where(np.isin(x, MARKERS), 0, x), [1, 99]) for x in each)
+    lows, highs = np.transpose(list(ends))
     is_ct = lows.min() < HOUNSFIELD and highs.max() < 2**12  # which has 12 bits
-    if (
-        is_ct
-        or (highs - lows).max() <= UNLIKE_SCANS * (highs - lows).min()
-        or highs.max() <= UNLIKE_SCANS * highs.min()
-    ):
+    if is_ct or any(x.max() <= UNLIKE_SCANS * x.min() for x in (highs - lows, highs)):
         return False
     if found.task != "segmentation":
         found.ask(
@@ -172,18 +155,15 @@ def _statistics(
     def values(picture: Picture) -> np.ndarray:
         pixels = how.pixels(picture)
         if channels and pixels.shape[-1] != channels:
-            raise CapsjaxError(
-                f"{picture} has {pixels.shape[-1]} channels, and others have {channels}. Save them "
-                "alike."
-            )
+            cause = f"{picture} has {pixels.shape[-1]} channels, and others have {channels}"
+            raise CapsjaxError(f"{cause}. Save them alike.")
         return pixels.reshape(-1, channels or 1)
 
     choice, chosen = found.keys.scaling, sample_of(pictures, SAMPLED_PICTURES)
     markers, marked = set[float](), list[bool]()
     # An odd stride does not fall in step with the channels or the width of most images.
-    sample = [
-        x[:: x.size * len(chosen) // SAMPLED_VALUES | 1].astype(float) for x in map(values, chosen)
-    ]
+    whole = map(values, chosen)
+    sample = [x[:: x.size * len(chosen) // SAMPLED_VALUES | 1].astype(float) for x in whole]
     low, high = _usual_range(sample, not channels)
     span = np.where(high > low, high - low, np.inf)
 
@@ -196,9 +176,8 @@ def _statistics(
             if choice == "clip":
                 is_out |= abs(piece - piece.clip(low, high)) > span
             markers.update(np.unique(piece[is_out])[:10].tolist())
-            marked.extend(
-                np.logical_or.reduceat(is_out.any(1), np.cumsum([0, *map(len, each)])[:-1])
-            )
+            starts = np.cumsum([0, *map(len, each)])[:-1]
+            marked.extend(np.logical_or.reduceat(is_out.any(1), starts))
             yield np.where(is_out, np.nan, piece)
 
     measured = _moments(pieces())
@@ -220,11 +199,8 @@ def _statistics(
             f"{setting('data.scaling', 'full')}."
         )
     elif markers:
-        found.add(
-            "scaling",
-            f"{listing((f'{x:g}' for x in sorted(markers)), 3)} count as no data, and go to the "
-            "nearer end",
-        )
+        named = listing((f"{x:g}" for x in sorted(markers)), 3)
+        found.add("scaling", f"{named} count as no data, and go to the nearer end")
     if any(np.isnan(x).any() for x in sample) and not found.keys.signals:
         found.add("scaling", "NaN counts as 0, or as the nearest value to that")
     return measured | {"clips": choice == "clip"}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -37,44 +38,29 @@ def decide_size(
     size, reason = keys.image_size or found.opener.tile, "the config sets it"
     size = (size,) * len(usual) if isinstance(size, int) else size
     to = Preprocessing(1, 1, keys.channels or max(x.channels for x in headers), pages=how.pages)  # type: ignore[arg-type]
-    windowed = keys.patches or (
-        keys.patches is None and bool(values and (keys.volumes or found.opener.tile))
-    )
-    if (
-        values
-        and keys.patches is None
-        and not (windowed or size)
-        and (keys.max_side or math.inf) < usual.max()
-    ):
-        shrunk = tuple(max(1, round(keys.max_side / usual.max() * x)) for x in usual.round())
-        windowed = _shrinking_damages(masks, values, shrunk)
+    windowed = keys.patches
+    if values and windowed is None:
+        windowed = keys.volumes or found.opener.tile
+        if not (windowed or size) and (keys.max_side or math.inf) < usual.max():
+            shrunk = tuple(max(1, round(keys.max_side / usual.max() * x)) for x in usual.round())
+            windowed = _shrinking_damages(masks, values, shrunk)
     if keys.signals:
         arrays = [np.asarray(whole_of(x)) for x in train + others]
-        padded = (
-            any(np.isnan(x[:, -1]).any() for x in arrays) or len({x.shape[1] for x in arrays}) > 1
-        )
-        length = max(x.shape[1] for x in arrays)
-        to = replace(to, signal_length=length, padded=padded)
-        reason = (
-            reason
-            if size
-            else "that is the length of the longest signal"
-            if padded
-            else "they keep their length"
-        )
-        size = size[0] if size else length, 1
+        lengths = {x.shape[1] for x in arrays}
+        padded = len(lengths) > 1 or any(np.isnan(x[:, -1]).any() for x in arrays)
+        to = replace(to, signal_length=max(lengths), padded=padded)
+        if not size:
+            reason = "that is the length of the longest one" if padded else "they keep their length"
+        size = size[0] if size else max(lengths), 1
     elif headers[0].depth:
         spacings = np.array([x.spacing or (1, 1, 1) for x in headers], float)
         spacing = np.median(spacings, 0)
         if not size:
             size = _volume_size(np.median(sides * spacings / spacing, 0), spacing, windowed)
-            reason = (
-                f"the usual volume is {by(usual.astype(int))}, and a CPU can afford {VOXELS:,} "
-                "voxels"
-            )
-        to = replace(
-            to, spacing=tuple(spacing.tolist()) if windowed and headers[0].spacing else None
-        )
+            was = f"the usual volume is {by(usual.astype(int))}"
+            reason = f"{was}, and a CPU can afford {VOXELS:,} voxels"
+        if windowed and headers[0].spacing:
+            to = replace(to, spacing=tuple(spacing.tolist()))
     elif not size:
         size, reason = _image_size(usual, to.channels, keys.max_side, windowed)
     if len(size) != len(usual):
@@ -85,11 +71,9 @@ def decide_size(
     to = replace(to.at(size), windowed=bool(windowed))
     if not keys.signals:
         longest = int(sides.max(1).min()), int(sides.max())
-        to = replace(
-            to, given_sides=tuple(usual.round().astype(int).tolist()), given_lengths=longest
-        )
-    for pictures, own in zip(train + others, each, strict=True) if to.spacing else ():
-        for picture, header in zip(pictures, own, strict=True):
+        to = replace(to, given_sides=tuple(map(round, usual.tolist())), given_lengths=longest)
+    if to.spacing:
+        for picture, header in zip(chain(*train, *others), chain(*each), strict=True):
             full_scale(picture, header, to)  # which refuses a scan in other units
     found.decide("size", "that is the size of a tile" if found.opener.tile else reason)
     return to
@@ -100,20 +84,15 @@ def _image_size(
 ) -> tuple[tuple[int, ...], str]:
     was = f"the usual image is {by(usual.astype(int))}"
     if windowed:
-        return tuple(
-            min(PATCH_SIDE, round(x)) for x in usual
-        ), f"{was}, and shrinking would damage its mask"
+        sides = tuple(min(PATCH_SIDE, round(x)) for x in usual)
+        return sides, f"{was}, and shrinking would damage its mask"
     scale, reason = 1.0, "the images keep their usual size"
     if max_side and max_side < usual.max():
-        scale, reason = (
-            max_side / usual.max(),
-            f"{was}, and the config allows {max_side} pixels a side",
-        )
+        scale = max_side / usual.max()
+        reason = f"{was}, and the config allows {max_side} pixels a side"
     if not max_side and usual.prod() > KEPT_AREA:
-        scale, reason = (
-            math.sqrt(PHOTO_AREA / usual.prod()),
-            f"{was}, which is more than a CPU can afford",
-        )
+        scale = math.sqrt(PHOTO_AREA / usual.prod())
+        reason = f"{was}, which is more than a CPU can afford"
     if not max_side and usual.min() * scale < SMALLEST_SIDE:
         scale = (ENLARGED_SIDE if channels <= COLOUR_CHANNELS else SMALLEST_SIDE) / usual.min()
         reason = f"{was}, and the convolutions need {SMALLEST_SIDE} pixels a side"
@@ -126,9 +105,8 @@ def _image_size(
 def _volume_size(sides: np.ndarray, spacing: np.ndarray, windowed: bool) -> tuple[int, ...]:
     """A patch is as near to a cube in millimetres as it can be. Whole ones keep their shape."""
     lengths = np.geomspace(8 * spacing.min(), (sides * spacing).max(), 200)[:, None] / spacing
-    options = (
-        np.minimum(lengths, sides) if windowed else sides * np.geomspace(0.01, 1, 200)[:, None]
-    )
+    shares = np.geomspace(0.01, 1, 200)[:, None]
+    options = np.minimum(lengths, sides) if windowed else sides * shares
     step = 8 if windowed else 1  # which is three halvings
     options = np.where(options >= 8, options // step * step, np.minimum(sides, 8))
     return tuple(int(x) for x in options[options.prod(1) <= VOXELS][-1])

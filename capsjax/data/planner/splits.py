@@ -22,31 +22,25 @@ def decide_splits(
 
     def cut(sets: np.ndarray) -> np.ndarray:
         splits = table["split"].copy()
-        units = (
-            np.unique(table["group"][sets].astype(str), return_inverse=True)[1] * len(rows) + sets
-        )
+        # Sets are drawn in the order of their groups' names, whatever the order of the files.
+        rank = np.unique(table["group"][sets].astype(str), return_inverse=True)[1]
+        units = rank * len(rows) + sets
         for name in lacking:
             left = np.flatnonzero(splits == "train")
             own = None if len(np.unique(sets[left])) == len(left) else units[left]
             if name == "test" and keys.folds:
                 held = _fold(strata[left], own, found)
             else:
-                held = hold_out(
-                    strata[left],
-                    own,
-                    getattr(keys, f"{name}_fraction"),
-                    (keys.split_seed, STREAMS[name]),
-                )
+                seed = keys.split_seed, STREAMS[name]
+                held = hold_out(strata[left], own, getattr(keys, f"{name}_fraction"), seed)
             splits[left[held]] = name
         return splits
 
     splits = cut(sets := joined(len(rows), (rows, groups), (rows, copies)))
     if not keys.folds and (sets != groups).any():
         apart = cut(groups)
-        if set(apart) - set(splits) or set(strata[apart == "train"]) - set(
-            strata[splits == "train"]
-        ):
-            splits = apart
+        lost = set(strata[apart == "train"]) - set(strata[splits == "train"])
+        splits = apart if lost or set(apart) - set(splits) else splits
     if keys.test_fraction and "test" not in splits:
         about = found.reasons.get("groups")
         remedy = f", or if {about} should not hold groups, set {setting('data.group_column', NONE)}"
@@ -54,12 +48,9 @@ def decide_splits(
             "There are too few images or groups to hold any out for testing. Add "
             f"more{remedy if about else ''}."
         )
-    made = [x for x in lacking if x in splits]
-    reason = (
-        f"{' and '.join(made)} held out with split seed {keys.split_seed}"
-        if made
-        else "as the data has them"
-    )
+    reason = "as the data has them"
+    if made := [x for x in lacking if x in splits]:
+        reason = f"{' and '.join(made)} held out with split seed {keys.split_seed}"
     fold = f", testing on fold {keys.fold} of {keys.folds}" if keys.folds else ""
     found.decide("splits", reason + fold, held_out=tuple(lacking))
     return table.set(split=splits)
@@ -84,17 +75,14 @@ def _fold(strata: np.ndarray, groups: np.ndarray | None, found: Findings) -> np.
     return folds == fold
 
 
-def given_away(
-    table: ExampleTable, copies: np.ndarray, splits: tuple[str, ...] = SPLITS[1:]
-) -> np.ndarray:
-    """Gives a note for each example of these splits that has a copy or its group in training."""
+def given_away(table: ExampleTable, copies: np.ndarray, keeps_test: bool) -> np.ndarray:
+    """Gives a note for each held-out example that has a copy or its group in training."""
     notes, train = np.full(len(table), "", object), np.flatnonzero(table["split"] == "train")[::-1]
-    for values, how in (
-        (each_distinct(group_key, table["group"]), "in the group of"),
-        (copies, "a copy of"),
-    ):
+    held = np.flatnonzero(np.isin(table["split"], ["validation"] if keeps_test else SPLITS[1:]))
+    groups = each_distinct(group_key, table["group"])
+    for values, how in (groups, "in the group of"), (copies, "a copy of"):
         trained = dict(zip(values[train].tolist(), train.tolist(), strict=True))
-        for row in np.flatnonzero(np.isin(table["split"], splits)):
+        for row in held:
             if values[row] != "" and values[row] in trained:
                 notes[row] = f"{SEEN}{how} {table.name(trained[values[row]])}, which is in training"
     return notes

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.data.examples import ExampleTable, each_distinct, numbered, plain
+from capsjax.data.examples import ExampleTable, each_distinct, letters_of, numbered
 from capsjax.data.formats.table import numbers_in, square_images, value_cells
 from capsjax.data.formats.volumes import stem_of
 from capsjax.data.layouts.names import holds_masks, split_and_rest, splits_among
@@ -17,7 +17,7 @@ from capsjax.data.layouts.tree import Folder
 from capsjax.data.planner.columns import ROLES, assign_roles, free_of, pixel_columns, sample_columns
 from capsjax.data.planner.findings import NONE, Findings
 from capsjax.data.planner.groups import SPARE
-from capsjax.data.planner.headers import Table, is_file, open_table
+from capsjax.data.planner.headers import Sheet, is_file, open_table
 from capsjax.data.planner.labels import MISSING, decide_task, label_in
 from capsjax.data.shapes import padding_of
 from capsjax.errors import CapsjaxError, listing, setting
@@ -30,20 +30,16 @@ def list_table(path: Path, found: Findings, labelled: bool = True) -> ExampleTab
     table, keys = open_table(path, found), found.keys
     assign_roles(table, found)
     roles = table.roles
-    masked = labelled and (
-        keys.task == "segmentation" or (not keys.task and "label" not in roles and "mask" in roles)
-    )
-    if masked and "label" in roles:
+    has_masks = not keys.task and "label" not in roles and "mask" in roles
+    masked = labelled and (keys.task == "segmentation" or has_masks)
+    if not masked:
+        table.roles = {k: x for k, x in roles.items() if k not in ("mask", "fov")}
+    elif "label" in roles:
         roles.setdefault("mask", roles.pop("label"))
-    for role in () if masked else ("mask", "fov"):
-        roles.pop(role, None)
-    values = (
-        sample_columns(table, found, labelled)
-        if keys.signals
-        else []
-        if masked
-        else pixel_columns(table, found)
-    )
+    if keys.signals:
+        values = sample_columns(table, found, labelled)
+    else:
+        values = [] if masked else pixel_columns(table, found)
     columns: dict[str, Any] = {"line": table.lines.astype(str)}
     if values:
         table.roles.pop("path", None)
@@ -58,32 +54,28 @@ def list_table(path: Path, found: Findings, labelled: bool = True) -> ExampleTab
     columns["split"] = _splits(table, found)
     if masked:
         found.task = "segmentation"
-        columns |= {
-            x: _files(table, _needed(table, x)[0], found, x)
-            for x in ("mask", "fov")
-            if x in table.roles or x == "mask"
-        }
+        for role in ["mask", "fov"] if "fov" in table.roles else ["mask"]:
+            columns[role] = _files(table, _needed(table, role)[0], found, role)
     else:
         _find_labels(table, values, found)
-        columns |= numbered(
-            "label", (each_distinct(label_in, table.column(i)) for i in table.roles["label"])
-        )
+        labels = (each_distinct(label_in, table.column(i)) for i in table.roles["label"])
+        columns |= numbered("label", labels)
     if "group" in table.roles:
         columns["group"] = _groups(table, found)
-    spare = [
-        i
-        for i in free_of(table, True)
-        if i not in values and (table.header[i] or table.cells[:, i].any())
-    ]
-    columns |= {SPARE + table.header[i]: table.column(i) for i in spare if table.header[i]}
-    if spare:
+    examples = ExampleTable.of(columns | _spare(table, set(values), found), path)
+    if masked:
+        return examples
+    names = None if table.is_numbered else [table.header[i] for i in table.roles["label"]]
+    return decide_task(examples, found, names, table.numbers)
+
+
+def _spare(table: Sheet, values: set[int], found: Findings) -> dict[str, np.ndarray]:
+    """Gives the columns that have no use, since any of them may turn out to hold groups."""
+    free = (i for i in free_of(table, True) if i not in values)
+    if spare := [i for i in free if table.header[i] or table.cells[:, i].any()]:
         names = listing((table.header[i] or f"number {i + 1} (no name)" for i in spare), 30)
         found.add("reading", f"these columns are neither inputs nor labels: {names}")
-    examples = ExampleTable.of(columns, path)
-    names_of_labels = (
-        None if table.is_numbered else [table.header[i] for i in table.roles.get("label", [])]
-    )
-    return examples if masked else decide_task(examples, found, names_of_labels, table.numbers)
+    return {SPARE + table.header[i]: table.column(i) for i in spare if table.header[i]}
 
 
 def is_labelled_list(path: Path, found: Findings) -> bool:
@@ -95,7 +87,7 @@ def is_labelled_list(path: Path, found: Findings) -> bool:
     return "path" in table.roles and bool({"label", "mask"} & table.roles.keys())
 
 
-def _needed(table: Table, role: str) -> list[int]:
+def _needed(table: Sheet, role: str) -> list[int]:
     if role not in table.roles:
         naming = f", or name it with {setting(f'data.{role}_column')}" if role in ROLES else ""
         raise CapsjaxError(
@@ -105,9 +97,10 @@ def _needed(table: Table, role: str) -> list[int]:
     return table.roles[role]
 
 
-def _find_labels(table: Table, values: list[int], found: Findings) -> None:
+def _find_labels(table: Sheet, values: list[int], found: Findings) -> None:
     """Where the config asks for several labels, each column of 0 and 1 is a class."""
-    marks = [i for i in free_of(table) if i not in values and set(table.column(i)) <= {"0", "1"}]
+    free = sorted(set(free_of(table)) - set(values))
+    marks = [i for i in free if set(table.column(i)) <= {"0", "1"}]
     if "label" not in table.roles and len(marks) > 1:
         names = ",".join(table.header[i] for i in marks)
         if found.keys.task != "multi_label":
@@ -119,18 +112,14 @@ def _find_labels(table: Table, values: list[int], found: Findings) -> None:
     _needed(table, "label")
 
 
-def _rows_of_values(table: Table, columns: list[int], found: Findings) -> dict[str, Any]:
+def _rows_of_values(table: Sheet, columns: list[int], found: Findings) -> dict[str, Any]:
     """Series of unequal lengths end in NaN. One short row alone is more likely cut off."""
     how, signals = replace(table.parsing, columns=tuple(columns)), found.keys.signals
     how = replace(how, decimal_mark=table.mark_of(cells := value_cells(table.cells, how)))
     faulty = ~np.isfinite(numbers := numbers_in(cells, how.decimal_mark))
     if signals and (padding := padding_of(numbers)).any():
-        known = (x[""] for x in found.opener.bundles.values())
-        is_usual = (
-            found.earlier.preprocessing.padded
-            if found.earlier
-            else any(np.isnan(x).any() for x in known)
-        )
+        is_usual = any(np.isnan(x[""]).any() for x in found.opener.bundles.values())
+        is_usual = found.earlier.preprocessing.padded if found.earlier else is_usual
         if is_usual or padding.any(1).sum() > 1:
             faulty[padding] = [x.strip().lower() not in _PADDING for x in cells[padding]]
     if faulty.any():
@@ -148,20 +137,18 @@ def _rows_of_values(table: Table, columns: list[int], found: Findings) -> dict[s
     return {"path": str(table.path), "row": np.arange(len(numbers)).astype(str)}
 
 
-def _rows_of_files(table: Table, found: Findings, labelled: bool) -> dict[str, Any]:
+def _rows_of_files(table: Sheet, found: Findings, labelled: bool) -> dict[str, Any]:
     """Further columns of files are channels, if they are named as paths or no column is."""
-    roles, names = table.roles, [plain(x) for x in table.header]
+    roles, names = table.roles, [letters_of(x) for x in table.header]
     roles.pop("pixels", None)
-    of_files = [i for i in free_of(table, True) if is_file(table.path, table.cells[0, i].strip())]
+
+    def names_file(column: int) -> bool:
+        return is_file(table.path, table.cells[0, column].strip())
+
     if not (found.keys.path_column and "path" in roles):
-        paths = [
-            i
-            for i in roles.get("path", [])
-            if not of_files or is_file(table.path, table.cells[0, i].strip())
-        ]
-        others = [
-            i for i in of_files if "path" in names[i] and not re.search("mask|seg|label", names[i])
-        ]
+        of_files = list(filter(names_file, free_of(table, True)))
+        paths = [i for i in roles.get("path", []) if not of_files or names_file(i)]
+        others = [i for i in of_files if re.match("(?!.*(mask|seg|label)).*path", names[i])]
         if paths or (own := of_files if len(of_files) > 1 or not labelled else others):
             roles["path"] = paths + others if paths else own
     if len(_needed(table, "path")) > 1:
@@ -170,47 +157,45 @@ def _rows_of_files(table: Table, found: Findings, labelled: bool) -> dict[str, A
     return columns | {"given": table.column(roles["path"][0])}
 
 
-def _files(table: Table, column: int, found: Findings, role: str = "path") -> list[str]:
+def _files(table: Sheet, column: int, found: Findings, role: str = "path") -> list[str]:
     """Gives each row's file. Its cell may lack the suffix, and all the cells may lack a folder."""
     home, cells = table.path.parent, [x.strip() for x in table.cells[:, column]]
 
     def images(folder: Folder, depth: int) -> Iterator[Path]:
         yield from folder.images
-        for below in folder.folders if depth else ():
-            yield from images(below, depth - 1)
+        if depth:
+            for below in folder.folders:
+                yield from images(below, depth - 1)
 
     @functools.cache
     def by_name(folder: Path, depth: int) -> dict[str, list[Path]]:
         index: dict[str, list[Path]] = {}
-        for file in images(Folder(folder, found.keys.volumes), depth) if folder.is_dir() else ():
-            for name in {file.name, stem_of(file)}:
-                index.setdefault(name, []).append(file)
+        if folder.is_dir():
+            for file in images(Folder(folder, found.keys.volumes), depth):
+                for name in {file.name, stem_of(file)}:
+                    index.setdefault(name, []).append(file)
         return index
 
     def in_place(cell: str) -> list[Path]:
         path = home / cell.replace("\\", "/")
+        if is_file(table.path, cell):
+            return [path]
         try:
-            return (
-                [path] if is_file(table.path, cell) else by_name(path.parent, 0).get(path.name, [])
-            )
+            return by_name(path.parent, 0).get(path.name, [])
         except OSError:  # the cell is too long to be a path
             return []
 
     def anywhere(cell: str) -> list[Path]:
         files, split = by_name(home, _DEPTH).get(cell, []), split_and_rest(table.path.stem)[0]
+        below = {x: x.relative_to(home).parts for x in files}
         if "mask" in table.roles:  # an image and its mask may have one name
-            files = [
-                x
-                for x in files
-                if any(map(holds_masks, x.relative_to(home).parts[:-1])) == (role == "mask")
-            ] or files
-        return [
-            x for x in files if split and split_and_rest(x.relative_to(home).parts[0])[0] == split
-        ] or files
+            masks = [x for x in files if any(map(holds_masks, below[x][:-1]))]
+            files = [x for x in files if (x in masks) == (role == "mask")] or files
+        return [x for x in files if split and split_and_rest(below[x][0])[0] == split] or files
 
     # One way serves all rows, so that a missing file is never replaced by a namesake elsewhere.
     each = list(map(in_place if any(map(in_place, cells)) else anywhere, cells))
-    for row in (row for row, files in enumerate(each) if len(files) != 1):
+    if (row := next((n for n, files in enumerate(each) if len(files) != 1), None)) is not None:
         cause = "is not a file. Paths are absolute, or relative to the CSV's folder"
         if each[row]:
             cause = f"could be any of {listing(each[row], 3)}. Write its folder and suffix too"
@@ -218,30 +203,28 @@ def _files(table: Table, column: int, found: Findings, role: str = "path") -> li
     return [str(x[0]) for x in each]
 
 
-def _splits(table: Table, found: Findings) -> Any:
+def _splits(table: Sheet, found: Findings) -> Any:
     """A column that only has a usual name, such as `usage`, may hold something else."""
     if "split" not in table.roles:
         return "train"
     cells = table.column(column := table.roles["split"][0])
-    is_meant = (
-        found.keys.split_column or table.header[column].lower() == "split" or table.is_numbered
-    )
+    name = table.header[column].lower()
+    is_meant = found.keys.split_column or name == "split" or table.is_numbered
     if not (splits := splits_among(set(cells))) and not is_meant:
         del table.roles["split"]
         return "train"
-    for row in np.flatnonzero([x not in splits for x in cells])[:1]:
-        raise CapsjaxError(
-            f"{table.line(row)} has the split {cells[row]!r}. Use train, val or test."
-        )
+    if odd := [n for n, x in enumerate(cells) if x not in splits]:
+        cause = f"{table.line(odd[0])} has the split {cells[odd[0]]!r}"
+        raise CapsjaxError(f"{cause}. Use train, val or test.")
     return each_distinct(splits.get, cells)
 
 
-def _groups(table: Table, found: Findings) -> np.ndarray:
+def _groups(table: Sheet, found: Findings) -> np.ndarray:
     name, cells = table.header[table.roles["group"][0]], table.column(table.roles["group"][0])
-    for row in np.flatnonzero(each_distinct(MISSING.fullmatch, cells))[:1]:
+    if len(bare := np.flatnonzero(each_distinct(MISSING.fullmatch, cells))):
         found.ask(
-            f"{table.line(row)} has no group in the column {name}. Give every row one, or set "
-            f"{setting('data.group_column', NONE)}."
+            f"{table.line(bare[0])} has no group in the column {name}. Give every row one, or "
+            f"set {setting('data.group_column', NONE)}."
         )
     found.decide("groups", f"the column {name}")
     return each_distinct(label_in, cells)

@@ -97,10 +97,8 @@ class OldPreprocessing(Preprocessing):
 
     @property
     def decoding(self) -> Decoding:
-        side, has_bytes = (
-            2 * max(self.height, self.width),
-            not (self.value_range or self.keeps_floats),
-        )
+        side = 2 * max(self.height, self.width)
+        has_bytes = not (self.value_range or self.keeps_floats)
         return OldDecoding(self.pages, self.first_format, side, has_bytes and self.first_format < 3)
 
     def to_clip(self, x: np.ndarray) -> np.ndarray:

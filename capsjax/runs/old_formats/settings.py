@@ -46,10 +46,8 @@ def upgraded_record(fields: dict[str, Any]) -> dict[str, Any]:
         if counts == [1, 1]
         else {"name": "multi_label", "label_counts": counts}
     )
-    task, first_format = (
-        dict(fields.get("task", task)),
-        fields["first_format"] if "task" in fields else 1,
-    )
+    task = dict(fields.get("task", task))
+    first_format = fields["first_format"] if "task" in fields else 1
     if task["name"] == "segmentation":  # whose classes were named by their values
         values: dict[str, str | None] = {name: name for name in fields["class_names"]}
         task = {"background": "0", "by_colour": False, "smoothed": False, **task, "values": values}

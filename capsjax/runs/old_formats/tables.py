@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import SEEN, SPLITS, ExampleTable, plain
+from capsjax.data.examples import SEEN, SPLITS, ExampleTable, letters_of
+from capsjax.data.formats.table import TABLES
 from capsjax.data.opening import Opener
 from capsjax.data.plan import Reading
 from capsjax.data.planned import Planned
@@ -35,30 +36,22 @@ _TOTALS = r"(grand|sub)?totals?|sum|mean|average|avg|median|std|min|max|count|su
 
 
 def read_as_then(folder: RunFolder, data: Any) -> Dataset:
-    config, record, plan, held_out = (
-        folder.config(),
-        folder.record(),
-        folder.plan(),
-        folder.held_out(),
-    )
+    config = folder.config()
+    record = folder.record()
+    plan = folder.plan()
+    held_out = folder.held_out()
+    folds = config.data.folds
     for table, opener, reading in _listings(folder, data):
-        if len(table) != record.examples or not (
-            split := _with_splits(table, held_out, config.data.folds)
-        ):
+        split = _with_splits(table, held_out, folds) if len(table) == record.examples else None
+        if not split:
             continue
-        folder_of_data = (
-            None
-            if opener.root == Path() and (opener.dataset or not isinstance(data, str | Path))
-            else str(opener.root)
-        )
+        has_files = opener.root != Path() or (isinstance(data, str | Path) and not opener.dataset)
+        folder_of_data = str(opener.root) if has_files else None
         reading = replace(reading, channel_names=plan.reading.channel_names)
         own = replace(plan, folder=folder_of_data, tables=opener.tables, reading=reading)
         with suppress(CapsjaxError, KeyError):  # a label that is none of the run's classes
             found = assemble(config, with_share(config, Planned(split, own, opener)))[0]
-            if (
-                _fingerprint(record.first_format, found, table, config.data.folds)
-                == record.fingerprint
-            ):
+            if _fingerprint(record.first_format, found, table, folds) == record.fingerprint:
                 return _without_seen(found, folder)
     raise CapsjaxError("The images or labels have changed.")
 
@@ -68,22 +61,19 @@ def _listings(folder: RunFolder, data: Any) -> Iterator[tuple[ExampleTable, Open
     if first_format == 1 and (listed := format_1.listed(data, plan)):
         yield listed
     keys = keys_of(config) | {key: x for key, x in asdict(plan.reading).items() if x is not None}
-    ways: dict[str, Any] = {
-        "task": ["classification", plan.task] if plan.task == "multi_label" else [plan.task]
-    }
-    keys["skipped_lines"] = _totals if first_format == 3 else lambda lines: []
+    ways: dict[str, Any] = {"task": [plan.task]}
+    known: dict[str, Any] = {"totals_in": _totals}
+    if plan.task == "multi_label":
+        ways["task"] = "classification", plan.task
     if first_format < 3:
-        keys |= {"mask_orientation": "upright", "suffixes": (".csv", ".tsv", ".txt")}
-        ways |= {
-            key: dict.fromkeys([keys[key], *x])
-            for key, x in (("header", [False, True]), ("label_column", ["first", "last"]))
-        }
+        keys["mask_orientation"], known = "upright", {"totals_in": lambda _: [], "suffixes": TABLES}
+        ways["header"] = dict.fromkeys([keys["header"], False, True])
+        ways["label_column"] = dict.fromkeys([keys["label_column"], "first", "last"])
     for way in itertools.product(*ways.values()):
+        own = keys | dict(zip(ways, way, strict=True))
         try:
             with held_back():
-                listed = as_listed(
-                    data, keys | dict(zip(ways, way, strict=True)), folder.opener(plan, Path())
-                )
+                listed = as_listed(data, own, folder.opener(plan, Path()), **known)
         except CapsjaxError:
             continue
         yield listed
@@ -91,10 +81,12 @@ def _listings(folder: RunFolder, data: Any) -> Iterator[tuple[ExampleTable, Open
 
 def _totals(lines: list[str]) -> list[int]:
     """Format 3 dropped any of the last ten rows that alone had a word such as Total or Max."""
-    filled = [n for n, line in enumerate(lines, 1) if plain(line)]
-    cells = {n: [plain(x) for x in re.split("[,;\t|]", lines[n - 1])] for n in filled[2:][-10:]}
+    filled = [n for n, line in enumerate(lines, 1) if letters_of(line)]
+    cells = {
+        n: [letters_of(x) for x in re.split("[,;\t|]", lines[n - 1])] for n in filled[2:][-10:]
+    }
     words = {x for own in cells.values() for x in own if re.fullmatch(_TOTALS, x)}
-    counts = Counter(x for line in (lines if words else ()) for x in words if x in plain(line))
+    counts = Counter(x for x in words for line in lines if x in letters_of(line))
     return [n for n, own in cells.items() if any(counts[x] == 1 for x in own)]
 
 
@@ -102,24 +94,15 @@ def _with_splits(
     table: ExampleTable, held_out: dict[str, list], folds: int | None
 ) -> ExampleTable | None:
     """splits.json names tiles, rows, the cells of a list, or paths below any wrapping folder."""
-    table = (
-        table.set(table["split"] == "test", note="the folds do not use the data's own test split")
-        if folds
-        else table
-    )
+    if folds:
+        note = "the folds do not use the data's own test split"
+        table = table.set(table["split"] == "test", note=note)
     train = table.used("train")
-    ids = (
-        [x.replace("x", ",") for x in train["tile"]] if train["tile"].any() else train.ids.tolist()
-    )
-    ids = train["given"].tolist() if train["given"].any() else ids
+    ids = (train["given"] if train["given"].any() else train.ids).tolist()
+    ids = [x.replace("x", ",") for x in train["tile"]] if train["tile"].any() else ids
     for depth in range(1 + max(str(x).count("/") for x in ids)):
-        places = dict(
-            zip(
-                (x.split("/", depth)[-1] if depth else x for x in ids),
-                train.places.tolist(),
-                strict=True,
-            )
-        )
+        names = (x.split("/", depth)[-1] if depth else x for x in ids)
+        places = dict(zip(names, train.places.tolist(), strict=True))
         if all(x in places for own in held_out.values() for x in own):
             for split, own in held_out.items():
                 table = table.set([places[x] for x in own], split=split)
@@ -140,13 +123,13 @@ def _fingerprint(first_format: int, data: Dataset, listed: ExampleTable, folds: 
         return digest.hexdigest()
     if first_format == 2 and data.origin is not None:
         data = replace(data, **{name: _with_float32_labels(x) for name, x in splits.items()})
+    if not data.patches:
+        return replace(data, details="").fingerprint(plan.classes)
     given = [x for x in dict.fromkeys(listed["split"]) if not (folds and x == "test")]
-    for split in (sorted(given) if listed.file else given) if data.patches else ():
+    for split in sorted(given) if listed.file else given:
         for mask in opener.masks(listed.used(split)):
             digest.update(np.ascontiguousarray(plan.masks.indices(mask)).data)
-    return replace(data, details=digest.hexdigest() if data.patches else "").fingerprint(
-        plan.classes
-    )
+    return replace(data, details=digest.hexdigest()).fingerprint(plan.classes)
 
 
 def _with_float32_labels(examples: Any) -> Any:
@@ -170,9 +153,8 @@ def _without_seen(data: Dataset, folder: RunFolder) -> Dataset:
             was_new &= _were_scored(folder, rows)
         is_new = was_new
         if not (config.data.folds or plan.dataset):  # since folds must test each example once
-            is_new = was_new & unseen(
-                [own._replace(names=own.names[:0])], stored, plan.preprocessing
-            )
+            nameless = own._replace(names=own.names[:0])
+            is_new = was_new & unseen([nameless], stored, plan.preprocessing)
         is_few = np.sum(was_new & ~is_new) <= max(1, 0.01 * len(is_new))
         planned = planned.leaving_out(rows.places[~(was_new if is_few else is_new)], note)
     return assemble(config, planned)[0]
@@ -182,10 +164,8 @@ def _were_scored(folder: RunFolder, test: ExampleTable) -> Any:
     with suppress(OSError), (folder.path / PREDICTIONS).open(newline="", encoding="utf-8") as file:
         scored = [row[0] for row in list(csv.reader(file))[1:] if row]
         names = test["given"] if test["given"].any() else test.ids.astype(str)
-        depth = max((x.count("/") for x in names), default=0) - max(
-            (x.count("/") for x in scored), default=0
-        )
-        found = np.isin([x.split("/", max(0, depth))[-1] for x in names], scored)
+        ours, theirs = (max((x.count("/") for x in own), default=0) for own in (names, scored))
+        found = np.isin([x.split("/", max(0, ours - theirs))[-1] for x in names], scored)
         if found.sum() == len(scored):
             return found
     return True
@@ -194,14 +174,10 @@ def _were_scored(folder: RunFolder, test: ExampleTable) -> Any:
 def trained_then(folder: RunFolder) -> list[Trained]:
     """Format 2 kept only the digests of its training examples, and format 1 nothing."""
     try:
-        return [
-            Trained(
-                folder.plan().preprocessing,
-                np.load(folder.path / "trained.npy", allow_pickle=False),
-            )
-        ]
+        digests = np.load(folder.path / "trained.npy", allow_pickle=False)
     except (OSError, EOFError, ValueError):
         return []
+    return [Trained(folder.plan().preprocessing, digests)]
 
 
 def unseen_by_name(held_out: dict[str, list], examples: Stored) -> np.ndarray:
