@@ -102,7 +102,8 @@ class Run(Inference):
     ) -> Scorable:
         """Gives the examples that `capsjax evaluate --data --split` scores, less any that the
         `other` run has seen."""
-        return examples_to_score(RunFolder(self.path), data, split, other and RunFolder(other.path))
+        others = RunFolder(other.path) if other else None
+        return examples_to_score(RunFolder(self.path), data, split, others)
 
     def statistics_of(
         self, examples: Any, *, invert: bool = False, resize: bool | None = None

@@ -52,8 +52,8 @@ class Sweep:
                 tested = [y for x in own for y in RunFolder(x.folder).held_out()["test"]]
                 if len(set(tested)) < len(tested):
                     raise CapsjaxError(
-                        f"The folds in {self.folder} overlap, since another version of capsjax or of "
-                        "scikit-learn made some of them. Start the sweep again in another --workdir."
+                        f"The folds in {self.folder} overlap, since another version of capsjax or "
+                        "of scikit-learn made some. Start the sweep again in another --workdir."
                     )
         return rows
 
