@@ -88,17 +88,15 @@ _NESTED = {"preprocessing": Preprocessing, "reading": Reading}
 
 
 def write_plan(plan: Plan, file: Path) -> None:
-    """Writes a line for each field. It leaves out the ways of reading that are not set."""
+    """Writes a line for each field. It leaves out ways of reading that are not set."""
     fields = dataclasses.asdict(plan)
     fields |= fields["preprocessing"] | fields["reading"]
     sections = []
     for name, keys in SECTIONS.items():
-        own = {
-            key: fields[key] for key in keys if name != "reading" or fields[key] not in (None, {})
-        }
+        own = {x: fields[x] for x in keys if name != "reading" or fields[x] not in (None, {})}
         own["reason"] = plan.reasons.get(name, "")
         lines = (f'    "{key}": {json.dumps(x, ensure_ascii=False)}' for key, x in own.items())
-        if name != "masks" or plan.values:
+        if own != {"reason": ""} and (name != "masks" or plan.values):
             sections.append(f'  "{name}": {{\n' + ",\n".join(lines) + "\n  }")
     replace_text(file, "{\n" + ",\n".join(sections) + "\n}\n")
 

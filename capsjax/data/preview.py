@@ -35,7 +35,7 @@ def write_preview(data: Dataset, file: Path) -> None:
         for column, (row, image, label) in enumerate(examples):
             axes = figure.add_subplot(grid[line, column], xticks=[], yticks=[])
             _draw(axes, image, label if plan.values else None, name == "mask", data)
-            title = f"{label[0]:.6g}" if plan.task == "regression" else table.name(row)
+            title = f"{label[0]:.7g}" if plan.task == "regression" else table.name(row)
             title = title if len(title) < 22 else f"…{title[-20:]}"
             axes.set_title(_printable(title), fontsize=7, y=1)
             if column == 0:
@@ -44,6 +44,8 @@ def write_preview(data: Dataset, file: Path) -> None:
     if plan.values:
         objects = [_printable(x) for x in plan.classes if x != plan.background][:MOST_CLASSES]
         keys = [Patch(color=INKS[n % len(INKS)] / 255) for n in range(len(objects))]
+        if np.any(stored.labels == IGNORED):
+            keys, objects = [*keys, Patch(color="0.6")], [*objects, "paler: does not count"]
         figure.legend(keys, objects, loc="lower center", ncols=5, frameon=False, fontsize=8)
     elif len(plan.classes) > MOST_CLASSES and plan.task != "regression":
         figure.suptitle(f"The first {MOST_CLASSES} of {len(plan.classes):,} classes", y=0.998)

@@ -56,8 +56,11 @@ def decisions(data: Dataset, task: Task) -> list[tuple[str, object]]:
     notes = Counter(x for x in table["note"].tolist() if x and not x.startswith(SEEN))
     left_out = [_left_out(data.left_out)] if any(data.left_out.values()) else []
     left_out += [f"{count:,} ({note})" for note, count in notes.most_common(3)]
-    first, groups = table.used("train"), plan.reasons.get("groups")
-    is_pair = first["mask"][0] and not (first["row"][0] or first["tile"][0])
+    first, groups, example = table.used("train"), "none, so each example stands alone", None
+    if table["group"].any():
+        groups = f"by {plan.reasons.get('groups') or 'the column group'}, each kept in one split"
+    if first["mask"][0] and not (first["row"][0] or first["tile"][0]):
+        example = f"{opener.file(first['path'][0])} has the mask {opener.file(first['mask'][0])}"
     title, labels = task.describe(data.draw(np.arange(len(first))).labels)
     lines: list[tuple[str, object]] = [
         ("Data", data.description),
@@ -65,14 +68,10 @@ def decisions(data: Dataset, task: Task) -> list[tuple[str, object]]:
         ("Task", plan.task + since("task")),
         (title, labels),
         ("Labels", plan.reasons.get("masks" if plan.values else "classes")),
-        ("Groups", groups and f"by {groups}, each kept in one split"),
+        ("Groups", None if plan.dataset else groups),
         (to.noun.title(), f"{counts} ({plan.reasons.get('splits') or 'as examples.csv has them'})"),
         ("Left out", left_out and f"{'; '.join(left_out)}. {EXAMPLES} names them"),
-        (
-            "Example",
-            is_pair
-            and f"{opener.file(first['path'][0])} has the mask {opener.file(first['mask'][0])}",
-        ),
+        ("Example", example),
         ("Size", size + since("size")),
         ("Scaling", _scaling(to) + since("scaling")),
     ]
