@@ -49,7 +49,8 @@ def test_a_code_in_the_file_names_is_asked_about_and_the_answer_works(tmp_path):
 def test_one_stray_label_does_not_clear_a_column_and_case_does_not_part_a_group(tmp_path):
     for n, image in enumerate(SCENES):
         save(image, tmp_path / f"{n}.png")
-    rows = [[f"{n}.png", ("Cat", "dog", "cat", "Dog")[n // 6 % 4], n // 6] for n in range(120)]
+    names = "Cat", "dog", "cat.", "ｄｏｇ"
+    rows = [[f"{n}.png", names[n // 6 % 4], n // 6] for n in range(120)]
     rows[0][1] = "dog"
     with pytest.raises(CapsjaxError, match="group_column = record"):
         scored("custom", write_table(tmp_path / "a.csv", [["path", "label", "record"], *rows]))

@@ -1,6 +1,7 @@
 """Works out the task and the classes from the labels."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -155,7 +156,7 @@ def spelt_alike(table: ExampleTable, found: Findings) -> ExampleTable:
     """Gives each class its commonest spelling. Single letters may well differ by case alone."""
     sizes = Counter(x for label in table["label"].tolist() for x in classes_in(label, found.task))
     usual: dict[str, str] = {}
-    spellings = {x: usual.setdefault(x.casefold(), x) for x, _ in sizes.most_common()}
+    spellings = {x: usual.setdefault(_as_spoken(x), x) for x, _ in sizes.most_common()}
     for name, other in [x for x in spellings.items() if x[0] != x[1]]:
         if len(name) > 1:
             found.add("classes", f"{name!r} is another spelling of {other!r}")
@@ -172,6 +173,11 @@ def spelt_alike(table: ExampleTable, found: Findings) -> ExampleTable:
         return BETWEEN_CLASSES.join(spellings[x] for x in classes_in(label, found.task))
 
     return table.set(label=each_distinct(respelt, table["label"]))
+
+
+def _as_spoken(name: str) -> str:
+    """Takes away letter case, the width of letters, and a full stop after a word."""
+    return re.sub(r"(?<=\w\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def kinds_of(table: ExampleTable, task: str) -> np.ndarray:
@@ -208,9 +214,10 @@ def decide_classes(table: ExampleTable, found: Findings) -> None:
         raise CapsjaxError("Every training label is a row of zeros. Mark the classes with ones.")
     are_single = all(len(classes_in(x, found.task)) == 1 for x in labels["train"])
     if found.task == "multi_label" and are_single:
+        odd = (n for n, x in enumerate(table["label"]) if len(classes_in(x, found.task)) != 1)
         raise CapsjaxError(
-            "Each training image has one class, but some held-out image has several or none. "
-            "Correct its label, or add such images to the training split."
+            f"{table.where(next(odd, 0))} has several classes or none, and each training image has "
+            "one. Correct its label, or add such images to the training split."
         )
     if split := next((x for x in SPLITS if present[x] - names), None):
         raise CapsjaxError(
