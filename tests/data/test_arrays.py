@@ -84,7 +84,7 @@ def test_multi_hot_rows_stay_with_their_images(load):
     [
         (1 - np.eye(3)[LABELS], np.eye(4)[LABELS], "same columns"),
         (1 - np.eye(3)[LABELS], LABELS, "same columns"),
-        (np.eye(3)[LABELS], 1 - np.eye(3)[LABELS], "Each training image has one class"),
+        (np.eye(3)[LABELS], 1 - np.eye(3)[LABELS], "x_test.* has several classes or none"),
     ],
 )
 def test_splits_with_unlike_targets_are_refused(load, train, test, phrase):

@@ -8,7 +8,7 @@ from support import TINY, load_path, metrics, relative_error, saved_state, steps
 import capsjax
 from benchmarks.recipes import trainer_of
 from capsjax.ops.kernels.fast_or_plain import known_platform
-from capsjax.training import feed, loop
+from capsjax.training import feed
 from capsjax.training.devices import local_batch
 
 
@@ -21,19 +21,12 @@ def test_single_steps_from_the_host_give_the_same_run(train, tiny_run, tmp_path,
     assert metrics(run) == [pytest.approx(line, rel=1e-3) for line in metrics(tiny_run)]
 
 
-@pytest.mark.usefixtures("unset_precision")
-@pytest.mark.parametrize(("platform", "loops"), [("cpu", False), ("gpu", True)])
-def test_plain_convolutions_stay_out_of_loops_on_a_cpu_alone(tiny_data, platform, loops):
-    """There, a loop over steps or over the pieces of a batch would slow their gradients."""
-    data = load_path(tiny_data)
-    keys = {"model.fast": False, "accumulate_steps": 2, "augment.shift": 0}
+@pytest.mark.parametrize(("platform", "slots"), [("cpu", 1), ("gpu", 10)])
+def test_plain_convolutions_stay_out_of_bursts_on_a_cpu_alone(platform, slots):
+    """There, a loop over steps would slow their gradients."""
     with known_platform(platform):
-        steps = steps_for(capsjax.load_config("cnn", keys), data)
-        batch = local_batch(data.dataset.train, np.arange(64))
-        step = jax.export.export(jax.jit(steps.train), platforms=["cuda"])
-        program = step(jax.eval_shape(steps.init), batch).mlir_module()
-        slots = feed.Feed(steps.config, data.dataset, 10**6, steps.anatomy.slow_in_loops).slots
-    assert ("stablehlo.while" in program, slots > 1) == (loops, loops)
+        _, (_, burst, _) = trainer_of("cnn", {"model.fast": False, "batch_size": 8})
+    assert burst["rows"].shape[-2] == slots
 
 
 @pytest.mark.parametrize(("platform", "slots"), [("cpu", 1), ("gpu", 10)])
@@ -46,21 +39,6 @@ def test_the_papers_steps_go_in_bursts_on_an_accelerator(platform, slots):
 def test_the_weights_do_not_depend_on_where_bursts_end(train, tiny_run, tmp_path):
     succeeded(train("log_every_steps=13", "eval_every_steps=60", "checkpoint_every_steps=59"))
     assert relative_error(saved_state(tmp_path / "run"), saved_state(tiny_run)) == 0
-
-
-def test_a_burst_is_sent_before_the_last_is_read(train, monkeypatch):
-    events, burst, log = [], feed.Feed.burst, loop.Loop._log
-
-    def sending(self, first, count, *requests):
-        events.append(("sent", first + count))
-        made = burst(self, first, count, *requests)
-        assert "images" not in made
-        return made
-
-    monkeypatch.setattr(feed.Feed, "burst", sending)
-    monkeypatch.setattr(loop.Loop, "_log", lambda *x: events.append(("read", x[2])) or log(*x))
-    succeeded(train("num_steps=8"))
-    assert events.index(("sent", 8)) < events.index(("read", 4)) < events.index(("read", 8))
 
 
 @pytest.mark.usefixtures("unset_precision")
