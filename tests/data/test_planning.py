@@ -124,12 +124,8 @@ def test_thin_layers_are_asked_about(tmp_path):
     write_masks(tmp_path, [85 * (rows - 5 - n).clip(0, 3) for n in range(12)])
     with pytest.raises(CapsjaxError, match="smoothed = False"):
         scored("segmentation", tmp_path)
-    assert scored("segmentation", tmp_path, smoothed=False).plan.classes == (
-        "0",
-        "85",
-        "170",
-        "255",
-    )
+    plan = scored("segmentation", tmp_path, smoothed=False).plan
+    assert plan.classes == ("0", "85", "170", "255")
 
 
 def test_numbered_objects_are_asked_about(tmp_path):
@@ -155,10 +151,11 @@ def test_dataset_json_names_the_classes_and_what_to_ignore(tmp_path):
     assert plan.masks.indices(mask)[::8, 0].tolist() == [0, 1, IGNORED]
 
 
-def test_a_folder_for_each_case_is_no_class(tmp_path):
+@pytest.mark.parametrize("second", ["flair", "t2"])
+def test_a_folder_for_each_case_is_no_class(second, tmp_path):
     for n in range(8):
-        for name in ("t1", "flair"):
-            write_volume(normal(n + len(name), 9, 9, 9), tmp_path / f"c{n}/c{n}_{name}.nii.gz")
+        for seed, name in enumerate(("t1", second)):
+            write_volume(normal(20 * n + seed + 9, 9, 9, 9), tmp_path / f"c{n}/c{n}_{name}.nii.gz")
     with pytest.raises(CapsjaxError, match="patients or cases"):
         scored("volumes", tmp_path)
     for n in range(8):
@@ -174,10 +171,12 @@ def test_several_labels_read_alike_from_one_cell_and_from_columns(tmp_path):
         save(SCENES[n], tmp_path / f"{n}.png")
     cells = [[f"{n}.png", " ".join(names[x > 0])] for n, x in enumerate(marks)]
     columns = [[f"{n}.png", *x] for n, x in enumerate(marks)]
+    words = [[f"{n}.png", *(x > 0)] for n, x in enumerate(marks)]
     whole = {"test_fraction": 0.0, "validation_fraction": 0.0}
     for rows, keys in (
         ([["path", "label"], *cells], {}),
         ([["path", *names], *columns], {"label_column": ",".join(names)}),
+        ([["path", *names], *words], {"label_column": ",".join(names)}),
     ):
         data = scored("custom", write_table(tmp_path / "x.csv", rows), **whole, **keys)
         assert data.task.class_names == tuple(names)

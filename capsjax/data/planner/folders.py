@@ -91,8 +91,9 @@ def _ask_about_cases(table: ExampleTable, root: Folder, found: Findings) -> None
         files[label].add(stem_of(Path(path)).replace(label, ""))
     usual = next(iter(files.values()), set())
     are_alike = len(files) > 2 and all(x == usual for x in files.values())
-    words = {re.sub(r"\d", "", x) for x in usual}
-    are_channels = are_alike and len(words) > 1 and not any(map(_COUNTER.fullmatch, usual))
+    # Files that differ in one digit, as t1 and t2 do, may also be the few examples of a class.
+    are_suspect = len({re.sub(r"\d", "", x) for x in usual}) > 1 or len(usual) < len(files)
+    are_channels = are_alike and are_suspect and not any(map(_COUNTER.fullmatch, usual))
     if not found.keys.task and (are_channels or all(map(_PATIENT.fullmatch, files))):
         found.ask(
             f"The folders {listing(files, 3)} in {root.path} look like patients or cases, and not "

@@ -23,6 +23,7 @@ from capsjax.data.shapes import padding_of
 from capsjax.errors import CapsjaxError, listing, setting
 
 _DEPTH = 3  # how far below the table a bare name is sought: to train/train/CLASS, and no whole disk
+_BITS = dict.fromkeys(("0", "false", "no"), "0") | dict.fromkeys(("1", "true", "yes"), "1")
 _PADDING = ("", "nan", "na", "n/a", "?")
 
 
@@ -57,9 +58,7 @@ def list_table(path: Path, found: Findings, labelled: bool = True) -> ExampleTab
         for role in ["mask", "fov"] if "fov" in table.roles else ["mask"]:
             columns[role] = _files(table, _needed(table, role)[0], found, role)
     else:
-        _find_labels(table, values, found)
-        labels = (each_distinct(label_in, table.column(i)) for i in table.roles["label"])
-        columns |= numbered("label", labels)
+        columns |= numbered("label", _labels(table, values, found))
     if "group" in table.roles:
         columns["group"] = _groups(table, found)
     examples = ExampleTable.of(columns | _spare(table, set(values), found), path)
@@ -97,10 +96,13 @@ def _needed(table: Sheet, role: str) -> list[int]:
     return table.roles[role]
 
 
-def _find_labels(table: Sheet, values: list[int], found: Findings) -> None:
+def _labels(table: Sheet, values: list[int], found: Findings) -> list[np.ndarray]:
     """Where the config asks for several labels, each column of 0 and 1 is a class."""
-    free = sorted(set(free_of(table)) - set(values))
-    marks = [i for i in free if set(table.column(i)) <= {"0", "1"}]
+
+    def bits(column: int) -> np.ndarray:
+        return each_distinct(lambda x: _BITS.get(label_in(x).lower()), table.column(column))
+
+    marks = [i for i in sorted(set(free_of(table)) - set(values)) if bits(i).all()]
     if "label" not in table.roles and len(marks) > 1:
         names = ",".join(table.header[i] for i in marks)
         if found.keys.task != "multi_label":
@@ -109,7 +111,10 @@ def _find_labels(table: Sheet, values: list[int], found: Findings) -> None:
                 f"set {setting('data.label_column', names)}."
             )
         table.roles["label"], found.keys.label_column = marks, names
-    _needed(table, "label")
+    columns = _needed(table, "label")
+    if len(columns) > 1 and all(bits(i).all() for i in columns):
+        return list(map(bits, columns))
+    return [each_distinct(label_in, table.column(i)) for i in columns]
 
 
 def _rows_of_values(table: Sheet, columns: list[int], found: Findings) -> dict[str, Any]:
