@@ -1,6 +1,7 @@
 """One launch of training, from a config to a summary. `launch` has the phases in their order."""
 
 import dataclasses
+import operator
 import os
 import tempfile
 import time
@@ -18,6 +19,7 @@ from capsjax.cache_folder import tidy_cache
 from capsjax.config.reading import flatten
 from capsjax.config.schema import KEYS
 from capsjax.data.dataset import Dataset
+from capsjax.data.plan import Plan
 from capsjax.errors import CapsjaxError, argument, listing, setting, warn
 from capsjax.files import replace_text
 from capsjax.runs.assemble import assemble
@@ -96,16 +98,16 @@ def prepare(
             earlier = folder if is_lead() else RunFolder(copy)
             first_format = earlier.record().first_format
             inherit(config, earlier.config(), first_format, overridden)
-            data = None if given_plan(config) else _resumed(config, earlier, arrays)
+            plan = given_plan(config)  # which is read afresh, so that an edit is noticed
+            if not plan or on_lead(lambda: plan.samefile(folder.path)):
+                data = _resumed(config, earlier, arrays)
     is_new = data is None or not on_lead(folder.has_table)
-    data, task = assemble(
-        config, data.planned if data else with_share(config, plan_for(config, arrays))
-    )
+    planned = data.planned if data else with_share(config, plan_for(config, arrays))
+    whole, task = assemble(config, planned)
+    data, count = whole, len(whole.test.labels)
     if is_new:
-        count = len(data.test.labels)
-        data = without(
-            on_lead(lambda: seen_by(_borrowed(config, folder, data), data)), config, data
-        )
+        seen = on_lead(lambda: seen_by(_borrowed(config, folder, whole), whole))
+        data = without(seen, config, whole)
         if count and not len(data.test.labels) and not on_lead(folder.has_results):
             raise CapsjaxError(
                 f"None of the {count:,} test examples can be scored, since {WHY}. The examples of "
@@ -149,15 +151,19 @@ def _borrowed(config: ConfigDict, folder: RunFolder, data: Any) -> list[Trained]
 
 def _check_fractions(config: ConfigDict, data: Dataset, overridden: Collection[str]) -> None:
     """Speaks up about a fraction to hold out, where the data has that split already."""
-    for split in {"test", "validation"} - set(
-        () if given_plan(config) else data.planned.plan.held_out
-    ):
+    held_out = () if given_plan(config) else data.planned.plan.held_out
+    for split in {"test", "validation"} - set(held_out):
         key = f"data.{split}_fraction"
         message = f"config.{key} has no effect, since the data has a {split} split. Leave it out."
         if key in overridden and split == "test":
             raise CapsjaxError(message)
         if config[key] != KEYS[key].default:
             warn(message)
+
+
+def _decisions(plan: Plan, config: ConfigDict) -> tuple[Any, ...]:
+    """Gives what the prepared examples do not show. Each fold measures its own scaling."""
+    return plan.task, plan.masks, None if config.data.folds else plan.preprocessing
 
 
 def _summary_if_finished(
@@ -169,6 +175,14 @@ def _summary_if_finished(
         return None
     earlier = folder.config()
     other_data = folder.has_table() and folder.record().fingerprint != record.fingerprint
+    plans = (_decisions(x, config) for x in (folder.plan(), data.planned.plan))
+    if (plan := given_plan(config)) and (other_data or operator.ne(*plans)):
+        own = folder.path if folder.has_table() else earlier.data.path
+        raise CapsjaxError(
+            f"The plan in {plan}, or its data, is not what the run in {folder.path} began with. To "
+            f"train on it, choose another {argument('workdir')}. To resume the run as it was, "
+            f"set {setting('data.path', own)}."
+        )
     if not other_data:  # an older release stored fewer of its choices
         earlier = resolve(earlier, data, record.task)
     old, new = flatten(earlier.to_dict()), flatten(config.to_dict())
@@ -178,7 +192,7 @@ def _summary_if_finished(
         if old.get(key) != new.get(key) and not (key in KEYS and KEYS[key].free_on_resume)
     ]
     if changes or other_data:
-        what = " and ".join(["other data"] * other_data + ["another config"] * bool(changes))
+        what = "another config" if changes else "other data"
         raise CapsjaxError(
             f"{folder.path} holds a run with {what}: "
             f"{listing(changes) or 'the images or labels have changed'}. Only length and logging "

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from functools import partial
 
 import jax
 import numpy as np
@@ -82,19 +83,26 @@ def test_a_run_follows_an_edited_plan_and_moves_with_its_project(project, cli, t
     keys = "data.image_size=16", "num_steps=2"
     succeeded(cli(*tiny_arguments(project / "plan", project / "run", *keys)))
     record = json.loads((project / "run" / "run.json").read_text())
-    assert (summary(project / "run")["test_examples"], record["preprocessing"]["height"]) == (
-        14,
-        16,
-    )
+    assert summary(project / "run")["test_examples"] == 14
+    assert record["preprocessing"]["height"] == 16
     assert [x["note"] for x in rows_in(project / "run") if x["note"]] == ["blurred"]
 
     before = succeeded(cli("evaluate", project / "run", "--format=json"))
     moved = shutil.move(project, tmp_path / "elsewhere")
     save(IMAGES[60], moved / "data" / "a new class" / "later.png")
-    rewrite(moved / "plan", rows[:9])
     assert succeeded(cli("evaluate", moved / "run", "--format=json")) == before
-    resumed = cli(*tiny_arguments(moved / "plan", moved / "run", keys[0], "num_steps=3"))
-    assert "Resuming from step 2" in succeeded(resumed)
+    file = moved / "plan" / "plan.json"
+    resume = partial(tiny_arguments, moved / "plan", moved / "run", keys[0])
+    assert "Resuming from step 2" in succeeded(cli(*resume("num_steps=3")))
+    before, text = succeeded(cli("evaluate", moved / "run")), file.read_text()
+    file.write_text(text.replace('"given_lengths": [28, 28]', '"given_lengths": [9, 9]'))
+    assert_refused(cli(*resume("num_steps=4")), "is not what the run", "data.path=")
+    file.write_text(text)
+    rewrite(moved / "plan", rows[:40])
+    assert_refused(cli(*resume("num_steps=4")), "is not what the run")
+    assert succeeded(cli("evaluate", moved / "run")) == before
+    own = tiny_arguments(moved / "run", moved / "run", keys[0], "num_steps=4")
+    assert "Resuming from step 3" in succeeded(cli(*own))
     succeeded(cli("export", moved / "run", tmp_path / "model.stablehlo"))
     assert b".png" not in (tmp_path / "model.stablehlo").read_bytes()
 
