@@ -54,7 +54,7 @@ class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         text, stream = record.getMessage(), sys.stderr if is_warning else sys.stdout
-        encoding = stream.encoding or "utf-8"
+        encoding = getattr(stream, "encoding", None) or "utf-8"  # a stand-in may have none
         text = text.encode(encoding, "backslashreplace").decode(encoding)
         tqdm.write(f"warning: {text}" if is_warning else text, stream)
         stream.flush()

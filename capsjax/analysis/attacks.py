@@ -21,6 +21,7 @@ from matplotlib.ticker import PercentFormatter
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
 from capsjax.analysis.probe import batch_size, checked_indices, images_to_measure, require_one_class
 from capsjax.errors import CapsjaxError, NotApplicable
+from capsjax.models.applying import infer
 from capsjax.models.base import Network
 from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.ops.losses import reconstruction_loss
@@ -200,7 +201,7 @@ def _gradient(
     """
 
     def aim(images: Array) -> tuple[Array, tuple[Array, Array | None]]:
-        output: Any = model.apply(variables, images, None, train=False)
+        output = infer(model, variables, images)
         logits, scores, errors = output.logits, output.scores, None
         if logits is None:
             logits = jnp.log(scores + 1e-12) - jnp.log(1 + 1e-6 - scores)

@@ -9,16 +9,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
+from flax import struct, traverse_util
 from jax import Array
 
 from capsjax.data.preprocess import prepare_one
 from capsjax.data.stored import Examples, read_all
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.layers import RoutingRule
-from capsjax.layers.notes import INTERMEDIATES, KEPT, Note
-from capsjax.layers.routed import TRIAL, RoutedLayer, Trial
+from capsjax.layers.notes import CALLS, INTERMEDIATES, KEPT, Note
+from capsjax.layers.routed import TRIAL, Call, RoutedLayer, Trial
 from capsjax.layers.rules import ROUTING_RULES
+from capsjax.models.applying import infer
 from capsjax.models.base import Network
 from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length
@@ -39,6 +40,13 @@ SMALL = 2_000_000
 class Split(NamedTuple):
     images: np.ndarray  # (examples, height, width, channels), as `run.pixels` gives them
     labels: np.ndarray  # in the form of `run.predict`'s result
+
+
+@struct.dataclass
+class Inside(Output):
+    """The `Output` of a class layer, with what that layer took."""
+
+    call: Call | None = None
 
 
 def load_test_images(run: Run, data: Any = None, split: str | None = None) -> Split:
@@ -199,16 +207,13 @@ def predictions_of(run: Run, images: Any, **options: Any) -> np.ndarray:
 )
 @for_platform
 def _apply(model: nn.Module, variables: Any, images: Array, inside: Note | None) -> Any:
-    output: Any
-    output, sown = model.apply(variables, images, None, train=False, mutable=INTERMEDIATES)
     if inside is None:
+        output = infer(model, variables, images)
         return Output(output.scores) if TRIAL in variables else output
-    children = inside.within(sown)[INTERMEDIATES]["children"][-1]
-    parents, votes, couplings = inside.module.apply(
-        inside.within(variables), children, method="inspect"
-    )
-    inner = _on_a_grid(children), votes, couplings
-    return Output(parents.activations, parents.poses, length(parents.poses), None, *inner)
+    sown = inside.within(infer(model, variables, images, mutable=[CALLS, INTERMEDIATES])[1])
+    children, _, (poses, scores) = call = sown[CALLS]["calls"][-1]
+    inner = (sown[INTERMEDIATES][name][-1] for name in ("votes", "couplings"))
+    return Inside(scores, poses, length(poses), None, _on_a_grid(children), *inner, call=call)
 
 
 def _on_a_grid(children: Capsules) -> Capsules:

@@ -13,6 +13,7 @@ from capsjax.analysis import probe
 from capsjax.analysis.drawing import as_rgb, colour, panels, short, show, styled
 from capsjax.analysis.occlusion import PATCHES, tinted, with_patches_hidden
 from capsjax.layers import DenseCapsules
+from capsjax.layers.routed import Call
 from capsjax.ops.capsules import Capsules
 from capsjax.runs.run import Run
 
@@ -41,7 +42,7 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
     if probe.rule_of(run).iterates:
         layer = probe.class_layer(run)
         variables = layer.within(run.variables)
-        parents[:-1] = _stopped_early(layer.module, len(couplings), variables, output.primary)
+        parents[:-1] = _stopped_early(layer.module, len(couplings), variables, output.call)
     poses, scores = (np.concatenate(x) for x in zip(*parents, strict=True))
     directions = poses / np.maximum(np.linalg.norm(poses, axis=-1, keepdims=True), 1e-12)
 
@@ -64,8 +65,10 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _stopped_early(layer: DenseCapsules, count: int, variables: Any, children: Capsules) -> Any:
-    return [layer.clone(num_iterations=t).apply(variables, children) for t in range(1, count)]
+def _stopped_early(layer: DenseCapsules, count: int, variables: Any, call: Call) -> Any:
+    options: Any = {"mask": call.mask, "rngs": jax.random.key(0)}
+    stopped = (layer.clone(num_iterations=t) for t in range(1, count))
+    return [x.apply(variables, call.children, **options) for x in stopped]
 
 
 def shown_classes(steps: RoutingSteps) -> np.ndarray:

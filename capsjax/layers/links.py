@@ -8,15 +8,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from flax.typing import Dtype, Initializer
-from jax import Array
+from jax import Array, lax
 
 from capsjax.ops.capsules import Capsules, widen
-from capsjax.ops.kernels.fast_or_plain import choose
-from capsjax.ops.kernels.vote_products import (
-    cast_votes,
-    cast_votes_on_accelerator,
-    cast_votes_on_cpu,
-)
+from capsjax.ops.kernels.vote_products import votes_of
+from capsjax.ops.masks import masked
 from capsjax.ops.votes import couple
 from capsjax.ops.windows import Windows
 
@@ -27,15 +23,19 @@ class Links:
 
     `...` is (batch,) in a dense layer, (batch, rows, columns) in a convolutional one, and one axis
     of all positions in a local one. A rule that keeps to `...`, `votes` and `softmax` works in all.
+    It also ignores padding, for which the poses, activations, votes and couplings are all 0.
 
     Attributes:
       poses: the children's, (..., children, k).
       activations: the children's, (..., children).
       weights: W, (children, parents, k, dim). If positions share it, it has one row for each
         type of child. If poses are n x n matrices, it ends in (n, n).
-      children_per_parent: all of the layer's children over all of its parents.
+      children_per_parent: all of the layer's children over all of its parents. Under a mask it
+        counts the real ones, and is (batch, 1).
       coordinates: any addition to each child's votes, (children, dim).
       windows: of a convolutional layer.
+      mask: (batch, children), True where a child is real, or None if all are.
+      is_set: whether the children are alike, so that their number may change from call to call.
       inspect: whether the caller wants the couplings.
       equal: whether the caller wants to see what equal couplings would give.
       fast: the layer's choice of path.
@@ -47,19 +47,26 @@ class Links:
     poses: Array
     activations: Array
     weights: Array
-    children_per_parent: float
+    children_per_parent: float | Array
     coordinates: Array | None = None
     windows: Windows | None = None
     inspect: bool = False
     equal: bool = False
     fast: bool | None = None
     convolved: Array | None = None
+    mask: Array | None = None
+    is_set: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """(children, parents, dim)."""
         _, parents, k, dim = self.weights.shape
         return self.poses.shape[-2], parents, self.poses.shape[-1] // k * dim
+
+    @property
+    def pairs(self) -> tuple[int, int]:
+        """The shape of a parameter for each child and parent. A set's children share one row."""
+        return 1 if self.is_set else self.shape[0], self.shape[1]
 
     @property
     def matrix(self) -> bool:
@@ -70,29 +77,25 @@ class Links:
         """û_ij = u_i W_ij, as (..., children, parents, dim) in at least float32."""
         if self.convolved is not None:
             return widen(self.convolved)
-        poses, w = self._operands()
-        paths = {"cpu": cast_votes_on_cpu, "accelerator": cast_votes_on_accelerator}
-        votes = choose(self.fast, poses, w, plain=cast_votes, **paths)
-        votes = widen(votes).reshape(*self.poses.shape[:-2], *self.shape)
-        if self.coordinates is None:
-            return votes
-        return votes + jnp.broadcast_to(self.coordinates[:, None], votes.shape)
-
-    def _operands(self) -> tuple[Array, Array]:
-        w, k = self.weights, self.poses.shape[-1]
+        w = self.weights
         if self.matrix:  # one block-diagonal product costs less than transposing the matrices
             n = w.shape[2]  # `jnp.kron` would go through 8 axes, which LiteRT cannot multiply
             diagonal = np.kron(np.eye(n), np.ones((n, n))).astype(w.dtype)
             w = jnp.block([[w] * n] * n) * diagonal[None, None]
-        return self.poses.reshape(-1, len(w), k).astype(w.dtype), w
+        votes = votes_of(self.poses.astype(w.dtype), w, self.fast)
+        if self.coordinates is None:
+            return votes
+        return masked(votes + self.coordinates[None, :, None], self.mask)
 
     def softmax(self, logits: Array, leaky: bool = False) -> Array:
         """Couplings from logits (..., children, parents), over all parents that a child reaches."""
         logits = jnp.zeros_like(logits) if self.equal else logits
-        if self.windows is None:
-            return couple(logits, -1, leaky)
-        shape = len(logits), *self.windows.shape, *self.shape[:2]
-        return self.windows.softmax(jnp.broadcast_to(logits, shape), leaky)
+        if self.windows is not None:
+            shape = len(logits), *self.windows.shape, *self.shape[:2]
+            return self.windows.softmax(jnp.broadcast_to(logits, shape), leaky)
+        if self.mask is not None:
+            logits = masked(lax.broadcast_to_rank(logits, 3), self.mask)
+        return masked(couple(logits, -1, leaky), self.mask)
 
 
 def vote_init(gain: float) -> Initializer:

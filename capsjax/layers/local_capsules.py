@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from capsjax.layers.links import Links, RoutingRule
 from capsjax.layers.routed import RoutedLayer, grid_shape
 from capsjax.ops.capsules import Capsules
 from capsjax.ops.kernels.convolution import convolve, convolve_transposed
+from capsjax.ops.kernels.sharding import on_each_device
 from capsjax.ops.kernels.sums import stored
 from capsjax.ops.windows import Size, each_axis
 
@@ -59,13 +61,9 @@ class LocalCapsules(RoutedLayer):
             kernel *= self.gain * spread * lax.rsqrt(sizes)
         kernel = kernel.astype(self.dtype)
 
-        # The grid's axes are joined while the types move, since LiteRT cannot transpose more.
-        maps = rule.prepare(children.poses).reshape(-1, sides[-1], types, k)
-        maps = jnp.moveaxis(maps, 2, 0).astype(self.dtype)
-        votes = self._convolve(maps.reshape(-1, *sides, k), kernel)
-        grid, each = votes.shape[1:-1], (self.num_types, self.dim)
-        votes = stored(votes.reshape(types, -1, *each))
-        votes = jnp.moveaxis(votes, 0, 1).reshape(-1, *grid, types, *each)
+        each = self.num_types, self.dim
+        poses = rule.prepare(children.poses).astype(self.dtype)
+        votes = _convolved(poses, kernel, self._convolve, each)
         weights = kernel.sum(tuple(range(axes))).reshape(1, k, *each).swapaxes(1, 2)
         poses, activations = (self._at_parents(x, each_axis(self.stride, axes)) for x in children)
         return Links(poses, activations, weights, types / self.num_types, convolved=votes)
@@ -93,6 +91,20 @@ class LocalCapsules(RoutedLayer):
     @nn.nowrap
     def _at_parents(self, grid: Array, strides: tuple[int, ...]) -> Array:
         return grid[:, *(slice(None, None, stride) for stride in strides)]
+
+
+@on_each_device
+def _convolved(
+    poses: Array, kernel: Array, convolve: Callable[..., Array], each: tuple[int, int]
+) -> Array:
+    """Gives the votes, (batch, *grid, types, *each), from one map for each type of child."""
+    # The grid's axes are joined while the types move, since LiteRT cannot transpose more.
+    batch, *sides, types, k = poses.shape
+    maps = poses.reshape(batch, -1, types, k).swapaxes(1, 2).reshape(-1, *sides, k)
+    votes = convolve(maps, kernel)
+    by_type = votes.reshape(batch, types, -1, math.prod(each)).swapaxes(0, 1)
+    by_type = stored(by_type.reshape(types, -1, *each))
+    return jnp.moveaxis(by_type, 0, 1).reshape(batch, *votes.shape[1:-1], types, *each)
 
 
 class UpCapsules(LocalCapsules):

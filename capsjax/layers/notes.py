@@ -1,6 +1,6 @@
 """How a layer tells the trainer and the report about itself, inside any network.
 
-Layers `sow` into Flax's collection of intermediates, which costs nothing unless it is asked for.
+Layers `sow` into collections of Flax, which cost nothing unless they are asked for.
 """
 
 import itertools
@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax
 
 INTERMEDIATES = "intermediates"
+CALLS = "capsule_calls"  # the collection into which a routed layer sows what it took and gave
 PENALTIES = "losses"  # the collection into which a user sows what is to join the loss
 KEPT = nn.DenyList((INTERMEDIATES, PENALTIES))  # every other collection is part of a run's weights
 

@@ -2,20 +2,22 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 from jax import Array
+from jax.typing import ArrayLike
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers.links import Links, RoutingRule
-from capsjax.layers.notes import INTERMEDIATES, note
+from capsjax.layers.notes import CALLS, INTERMEDIATES, note
 from capsjax.layers.rules import ROUTING_RULES
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.kernels.fast_or_plain import PLAIN, known_platform
+from capsjax.ops.masks import checked_mask, masked
 from capsjax.ops.votes import check_iterations
 from capsjax.registry import options_of
 
@@ -31,6 +33,14 @@ class Trial:
 
     num_iterations: int | None = None
     equal: bool = False
+
+
+class Call(NamedTuple):
+    """What a routed layer took and gave."""
+
+    children: Capsules
+    mask: Array | None
+    parents: Capsules
 
 
 def make_rule(routing: Routing, **options: Any) -> RoutingRule:
@@ -68,6 +78,8 @@ def grid_shape(children: Capsules) -> tuple[tuple[int, ...], int, int]:
 class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     """The keyword arguments of every routed layer.
 
+    Each sows its "votes" and "couplings", as `inspect` gives them, into Flax's "intermediates".
+
     Attributes:
       routing: a rule's name, its class, or an instance with its options set. Each layer makes
         its own copy, so layers that are given one instance share no parameters.
@@ -87,30 +99,46 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     gain: float = 1.0
     kernel_init: Initializer | None = None
 
-    def __call__(self, children: Capsules | Array) -> Capsules:
-        return self._route(children, False)[0]
+    def __call__(self, children: Capsules | Array, *, mask: ArrayLike | None = None) -> Capsules:
+        if self.is_initializing() or not self.is_mutable_collection(INTERMEDIATES):
+            return self._route(children, mask, False)[0]
+        parents, votes, couplings = self.inspect(children, mask=mask)
+        self.sow(INTERMEDIATES, "votes", votes)
+        self.sow(INTERMEDIATES, "couplings", couplings)
+        return parents
 
-    def inspect(self, children: Capsules | Array) -> tuple[Capsules, Array, Array | None]:
+    def inspect(
+        self, children: Capsules | Array, *, mask: ArrayLike | None = None
+    ) -> tuple[Capsules, Array, Array | None]:
         """The parents, the votes (batch, ..., children, parents, dim), and the couplings
         (batch, iterations, ..., children, parents) if the rule gives them."""
-        parents, couplings, links = self._route(children, True)
-        return parents, links.votes(), None if couplings is None else couplings.swapaxes(0, 1)
+        parents, couplings, links = self._route(children, mask, True)
+        if couplings is not None:
+            real = None if links.mask is None else links.mask[:, None]
+            couplings = masked(couplings.swapaxes(0, 1), real)
+        return parents, links.votes(), couplings
 
     @nn.compact
     def _route(
-        self, children: Capsules | Array, inspect: bool
+        self, children: Capsules | Array, mask: Any, inspect: bool
     ) -> tuple[Capsules, Array | None, Links]:
+        if mask is not None:  # first of all, since the length of a NaN has no gradient
+            nothing = jnp.zeros_like(as_capsules(children).activations, bool)
+            mask = nothing | checked_mask(mask, nothing.shape)
+            children = jax.tree.map(lambda x: masked(x, mask), children)
         children, trial = as_capsules(children), self.get_variable(TRIAL, "trial", Trial())
-        self.sow(INTERMEDIATES, "children", children)
-        links = self._links(children)
+        links = self._links(children) if mask is None else self._masked_links(children, mask)
         rule = make_rule(self.make_rule(), num_iterations=trial.num_iterations).copy(name="rule")
         if not rule.own_scope:
             nn.share_scope(self, rule)
         note(self, VOTE_COST * links.poses.size * math.prod(links.shape[1:]))
-        # A rule that is inspected leaves any fast path, which would have a softmax of its own.
-        modes: Any = {"inspect": inspect or trial.equal, "equal": trial.equal, "fast": self.fast}
-        links = dataclasses.replace(links, poses=rule.prepare(links.poses), **modes)
-        return (*self._apply_rule(rule, links), links)
+        modes: Any = {"inspect": inspect, "equal": trial.equal, "fast": self.fast}
+        poses = masked(rule.prepare(links.poses), links.mask)
+        links = dataclasses.replace(links, poses=poses, **modes)
+        parents, couplings = self._apply_rule(rule, links)
+        if not self.is_initializing():
+            self.sow(CALLS, "calls", Call(children, mask, parents))
+        return parents, couplings, links
 
     @nn.nowrap
     def _apply_rule(self, rule: RoutingRule, links: Links) -> tuple[Capsules, Array | None]:
@@ -129,6 +157,10 @@ class RoutedLayer(nn.Module, kw_only=True):  # type: ignore[call-arg]
     @nn.nowrap
     def _links(self, children: Capsules) -> Links:
         raise NotImplementedError
+
+    @nn.nowrap
+    def _masked_links(self, children: Capsules, mask: Array) -> Links:
+        raise CapsjaxError(f"{type(self).__name__} takes no mask. For a set, use DenseCapsules.")
 
     @nn.nowrap
     def make_rule(self) -> RoutingRule:

@@ -1,10 +1,9 @@
 """Self-attention routing, from Efficient-CapsNet (Mazzia, Salvetti and Chiaberge 2021)."""
 
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -29,6 +28,7 @@ def attention_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     prior: Float[ArrayLike, "children parents"] | float | None = None,
     *,
+    mask: ArrayLike | None = None,
     return_couplings: bool = False,
 ) -> Any:
     """In one pass, couples each child to the parents for which it votes as the others do.
@@ -40,6 +40,7 @@ def attention_routing(
     Args:
       votes: û, each child's prediction of each parent's pose.
       prior: B, a learned preference of each child for each parent. None stands for zeros.
+      mask: (..., children), True where a child is real. The others are padding, and are ignored.
       return_couplings: also returns c, (..., 1, children, parents).
 
     Returns:
@@ -51,14 +52,15 @@ def attention_routing(
     """
     votes = checked_votes(votes)
     prior = checked("prior", prior, axes="children, parents", like=votes, at=slice(-3, -1))
-    result = each_example(partial(route_attention, prior=prior), votes.ndim - 3)(votes)
+    priors = jnp.zeros_like(votes[..., 0]) + lax.broadcast_to_rank(prior, votes.ndim - 1)
+    result = each_example(route_attention, votes, priors, mask=mask)
     return result if return_couplings else result[0]
 
 
 def route_attention(
-    votes: Votes, prior: Float[Array, "i j"], softmax: Softmax = couple
+    votes: Votes, prior: Float[Array, "#i j"], softmax: Softmax = couple
 ) -> tuple[Array, Couplings]:
     """Returns the poses and couplings of `attention_routing`, for arguments already checked."""
     c = softmax(agreement(votes, total(votes, -3) / votes.shape[-1] ** 0.5))
-    s = weighted_sum(c + jnp.broadcast_to(widen(prior), c.shape), votes)
+    s = weighted_sum(c + lax.broadcast_to_rank(widen(prior), c.ndim), votes)
     return exponential_squash(s), c[None]

@@ -1,6 +1,7 @@
 """Routing by agreement: Procedure 1 of Sabour, Frosst and Hinton (2017)."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -34,6 +35,7 @@ def routing(
     bias: Float[ArrayLike, "parents dim"] | float | None = None,
     leaky: bool = False,
     stop_gradient: bool = False,
+    mask: ArrayLike | None = None,
 ) -> Float[Array, "*batch parents dim"]:
     """Sends each child's output to the parents that agree with its vote.
 
@@ -45,6 +47,7 @@ def routing(
       bias: added to each parent's input before the squash.
       leaky: gives each child a "none of the above" parent whose logit stays 0.
       stop_gradient: treats the couplings as constants in derivatives.
+      mask: (..., children), True where a child is real. The others are padding, and are ignored.
 
     Returns:
       v, the parents' poses, in at least float32.
@@ -53,13 +56,7 @@ def routing(
     >>> print(jnp.linalg.norm(routing(votes), axis=-1).round(2))  # they agree on parent 0 only
     [0.94 0.  ]
     """
-    votes, bias = _checked(votes, num_iterations, bias)
-    softmax = partial(couple, leaky=leaky)
-
-    def route(votes: Votes) -> Array:
-        return route_dynamic(votes, bias, num_iterations, softmax, stop_gradient)[0]
-
-    return each_example(route, votes.ndim - 3)(votes)
+    return _route(votes, num_iterations, bias, leaky, stop_gradient, mask)[0]
 
 
 @compiled
@@ -69,6 +66,7 @@ def coupling_coefficients(
     *,
     bias: Float[ArrayLike, "parents dim"] | float | None = None,
     leaky: bool = False,
+    mask: ArrayLike | None = None,
 ) -> Float[Array, "*batch iterations children parents"]:
     """Returns the couplings that `routing` uses in each iteration, given the same arguments.
 
@@ -77,10 +75,7 @@ def coupling_coefficients(
     >>> coupling_coefficients(jnp.ones((2, 1152, 10, 16))).shape
     (2, 3, 1152, 10)
     """
-    votes, bias = _checked(votes, num_iterations, bias)
-    softmax = partial(couple, leaky=leaky)
-    route = partial(route_dynamic, bias=bias, num_iterations=num_iterations, softmax=softmax)
-    return each_example(route, votes.ndim - 3)(votes)[1]
+    return _route(votes, num_iterations, bias, leaky, False, mask)[1]
 
 
 def route_dynamic(
@@ -110,7 +105,14 @@ def route_dynamic(
     return lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)[1:]
 
 
-def _checked(votes: ArrayLike, num_iterations: int, bias: ArrayLike | None) -> tuple[Array, Array]:
+def _route(
+    votes: ArrayLike, num_iterations: int, bias: Any, leaky: bool, stop_gradient: bool, mask: Any
+) -> tuple[Array, Array]:
     check_iterations(num_iterations)
-    votes = checked_votes(votes)
-    return votes, checked("bias", bias, axes="parents, dim", like=votes, at=slice(-2, None))
+    votes, softmax = checked_votes(votes), partial(couple, leaky=leaky)
+    bias = checked("bias", bias, axes="parents, dim", like=votes, at=slice(-2, None))
+    return each_example(
+        lambda votes: route_dynamic(votes, bias, num_iterations, softmax, stop_gradient),
+        votes,
+        mask=mask,
+    )

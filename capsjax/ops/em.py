@@ -45,6 +45,7 @@ def em_routing(
     *,
     cost_scale: float | Array = 1.0,
     variance_floor: float | Array = VARIANCE_FLOOR,
+    mask: ArrayLike | None = None,
     return_couplings: bool = False,
 ) -> Any:
     """Fits one Gaussian for each parent to its votes. A tight cluster makes an active parent.
@@ -59,6 +60,7 @@ def em_routing(
       num_iterations: the number of M steps (fit the Gaussians). E steps run between them.
       cost_scale: multiplies the cost. The layers pass 100 / (the mean children per parent).
       variance_floor: added to each variance, which is 0 for a parent with one child.
+      mask: (..., children), True where a child is real. The others are padding, and are ignored.
       return_couplings: also returns R, (..., num_iterations, children, parents).
 
     Returns:
@@ -82,7 +84,7 @@ def em_routing(
         variance_floor=variance_floor,
     )
     a = checked("activations array", activations, axes="..., children", like=votes, at=slice(-2))
-    result = each_example(route, votes.ndim - 3)(votes, a)
+    result = each_example(route, votes, a, mask=mask)
     return result if return_couplings else result[0]
 
 

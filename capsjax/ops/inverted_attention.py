@@ -30,6 +30,7 @@ def inverted_attention_routing(
     votes: Float[ArrayLike, "*batch children parents dim"],
     num_iterations: int = 2,
     *,
+    mask: ArrayLike | None = None,
     return_couplings: bool = False,
 ) -> Any:
     """Parents compete for each child's attention, and a LayerNorm takes the squash's place.
@@ -41,6 +42,7 @@ def inverted_attention_routing(
     Args:
       votes: û, each child's prediction of each parent's pose.
       num_iterations: the number of passes, the first included.
+      mask: (..., children), True where a child is real. The others are padding, and are ignored.
       return_couplings: also returns c, (..., num_iterations, children, parents).
 
     Returns:
@@ -52,7 +54,7 @@ def inverted_attention_routing(
     check_iterations(num_iterations)
     votes = checked_votes(votes)
     route = partial(route_inverted_attention, num_iterations=num_iterations)
-    result = each_example(route, votes.ndim - 3)(votes)
+    result = each_example(route, votes, mask=mask)
     return result if return_couplings else result[0]
 
 

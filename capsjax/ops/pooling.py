@@ -4,8 +4,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from capsjax.ops.kernels.own_gradient import with_own_gradient
+from capsjax.ops.kernels.sharding import on_each_device
 
 
+@on_each_device
 def max_pool(x: Array) -> Array:
     """Halves each side that is longer than 1, and drops an odd last row or column.
 

@@ -30,6 +30,7 @@ def self_routing(
     activations: Float[ArrayLike, "*batch children"],
     gate_logits: Float[ArrayLike, "*batch children parents"],
     *,
+    mask: ArrayLike | None = None,
     return_couplings: bool = False,
 ) -> Any:
     """Each child picks its parents by a gate of its own, with no regard to agreement.
@@ -42,6 +43,7 @@ def self_routing(
       votes: û, each child's prediction of each parent's pose.
       activations: a, how present each child is.
       gate_logits: in the paper, a learned affine function of each child's pose.
+      mask: (..., children), True where a child is real. The others are padding, and are ignored.
       return_couplings: also returns c, (..., 1, children, parents).
 
     Returns:
@@ -54,7 +56,7 @@ def self_routing(
     votes = checked_votes(votes)
     a = checked("activations array", activations, axes="..., children", like=votes, at=slice(-2))
     gates = checked("gate", gate_logits, axes="..., children, parents", like=votes, at=slice(-1))
-    result = each_example(route_self, votes.ndim - 3)(votes, a, gates)
+    result = each_example(route_self, votes, a, gates, mask=mask)
     return result if return_couplings else result[0]
 
 

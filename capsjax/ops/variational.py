@@ -36,6 +36,7 @@ def variational_routing(
     bias: ArrayLike | None = None,
     num_iterations: int = 3,
     *,
+    mask: ArrayLike | None = None,
     return_couplings: bool = False,
 ) -> Any:
     """Fits EM routing's mixture under a prior, which keeps every variance away from 0.
@@ -49,6 +50,7 @@ def variational_routing(
       activations: how present each child is, in [0, 1].
       bias: (parents,), added to each activation's logit. It is the paper's β_a − β_u.
       num_iterations: how often the parents are fitted. The children choose anew in between.
+      mask: (..., children), True where a child is real. The others are padding, and are ignored.
       return_couplings: also returns R, (..., num_iterations, children, parents).
 
     Returns:
@@ -64,8 +66,8 @@ def variational_routing(
     bias = checked("bias", bias, axes="parents,", like=votes, at=slice(-2, -1))
     a = checked("activations array", activations, axes="..., children", like=votes, at=slice(-2))
     route = partial(route_variational, num_iterations=num_iterations)
-    poses, logits, couplings = each_example(route, votes.ndim - 3)(votes, a)
-    parents = Capsules(poses, jax.nn.sigmoid(logits + jnp.broadcast_to(bias, logits.shape)))
+    (poses, logits), couplings = each_example(route, votes, a, mask=mask)
+    parents = Capsules(poses, jax.nn.sigmoid(logits + lax.broadcast_to_rank(bias, logits.ndim)))
     return (parents, couplings) if return_couplings else parents
 
 
@@ -84,8 +86,8 @@ def route_variational(
     activations: Float[Array, "*positions i"],
     num_iterations: int,
     softmax: Softmax = couple,
-) -> tuple[Float[Array, "*positions j d"], Float[Array, "*positions j"], Couplings]:
-    """Returns the poses, the activations' logits and the couplings of `variational_routing`.
+) -> tuple[tuple[Float[Array, "*positions j d"], Float[Array, "*positions j"]], Couplings]:
+    """Returns the poses with their activations' logits, and the couplings.
 
     The priors are the authors': α₀ = κ₀ = 1, a mean of 0, Ψ₀ = I and ν₀ = dim + 1.
     """
@@ -115,7 +117,7 @@ def route_variational(
     start = fit_parents(r), in_every_iteration(r, votes, num_iterations)
     fit, couplings = lax.fori_loop(1, num_iterations, iterate, start, unroll=UNROLLED)
     entropy = 0.5 * (dim * math.log(2 * math.pi * math.e) - fit.log_precision)
-    return fit.mean, -jnp.exp(fit.log_share) * entropy, couplings
+    return (fit.mean, -jnp.exp(fit.log_share) * entropy), couplings
 
 
 def _wishart_term(weight: Array, dim: int) -> Array:

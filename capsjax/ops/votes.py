@@ -20,6 +20,7 @@ from jaxtyping import Float
 from capsjax.errors import CapsjaxError
 from capsjax.ops.capsules import widen
 from capsjax.ops.kernels.sums import keeping_only_sums, repeated, stored, total
+from capsjax.ops.masks import checked_mask, masked
 
 Votes = Float[Array, "*positions i j d"]
 Logits = Float[Array, "*positions i j"]
@@ -58,7 +59,7 @@ def equal_couplings(votes: Votes, softmax: Softmax) -> Array:
 
 def in_every_iteration(c: Array, votes: Votes, num_iterations: int) -> Couplings:
     """Starts the record of the couplings, which XLA leaves out unless the caller uses it."""
-    return jnp.zeros_like(votes, shape=(num_iterations, *votes.shape[:-1])) + c[None]
+    return lax.broadcast(jnp.zeros_like(votes[..., 0]) + c, (num_iterations,))
 
 
 def for_each_child(poses: Poses, votes: Votes) -> Votes:
@@ -71,7 +72,7 @@ def weighted_sum(weights: Float[Array, "*#positions #i j"], votes: Votes) -> Pos
     if weights.shape[-2] == 1:  # the same for all children
         return weights[..., 0, :, None] * total(votes, -3)
     # Without the barrier, a GPU makes the couplings again for each of their uses.
-    weights = jnp.broadcast_to(lax.optimization_barrier(weights), votes.shape[:-1])
+    weights = lax.optimization_barrier(weights)
     return total(repeated(weights, -1, votes.shape[-1]) * votes, -3)
 
 
@@ -99,11 +100,19 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     return call
 
 
-def each_example(function: Callable[..., Any], num_axes: int) -> Callable[..., Any]:
-    """Turns a `function` of one example into one that maps over `num_axes` leading axes."""
-    for _ in range(num_axes):
-        function = jax.vmap(function)
-    return function
+def each_example(
+    route: Callable[..., Any], votes: Array, *arrays: Array, mask: ArrayLike | None
+) -> tuple[Any, Array]:
+    """Maps a rule for one example over the batch, and gives its parents and its couplings.
+
+    Like the votes, the further `arrays` have a row for each child. Where `mask` says that a child
+    is padding, its rows become 0. Under every built-in rule, it then adds nothing to any parent.
+    """
+    real = None if mask is None else checked_mask(mask, votes.shape[:-2])
+    for _ in votes.shape[:-3]:
+        route = jax.vmap(route)
+    parents, couplings = route(stored(masked(votes, real)), *(masked(x, real) for x in arrays))
+    return parents, masked(couplings, None if real is None else real[..., None, :])
 
 
 def check_iterations(num_iterations: int) -> None:
@@ -118,7 +127,7 @@ def checked_votes(votes: ArrayLike) -> Array:
     votes = widen(votes)
     if votes.ndim < 3:
         raise CapsjaxError(f"Votes have shape {votes.shape}. Pass (..., children, parents, dim).")
-    return stored(votes)
+    return votes
 
 
 def checked(name: str, x: Any, *, axes: str, like: Array, at: slice) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from capsjax.errors import CapsjaxError
+from capsjax.models.applying import infer
 from capsjax.models.base import Network
 from capsjax.ops.kernels.fast_or_plain import PLAIN, for_platform
 from capsjax.ops.precision import products_at
@@ -83,8 +84,6 @@ def description(run: Run) -> dict[str, Any]:
 def _scorer(run: Run, model: Any) -> Callable[[jax.Array], jax.Array]:
     def scores(images: jax.Array) -> jax.Array:
         with products_at(run.config.precision):
-            return run.task.in_own_units(
-                model.apply(run.variables, images, None, train=False).scores
-            )
+            return run.task.in_own_units(infer(model, run.variables, images).scores)
 
     return scores

@@ -7,12 +7,14 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+from flax.errors import InvalidRngError
 from jax import Array
 from ml_collections import ConfigDict
 
 from capsjax.errors import CapsjaxError, argument
 from capsjax.layers.convolution import PREPARED
 from capsjax.models.anatomy import Anatomy, dissect
+from capsjax.models.applying import infer
 from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.ops.losses import reconstruction_loss
 from capsjax.ops.precision import products_at
@@ -94,14 +96,17 @@ class Inference:
 @partial(jax.jit, static_argnums=0)
 @for_platform
 def _prepare(model: nn.Module, variables: Any, images: Array) -> Any:
-    return model.apply(variables, images, None, train=False, mutable=PREPARED)[1]
+    try:
+        return model.apply(variables, images, None, train=False, mutable=PREPARED)[1]
+    except InvalidRngError:  # then `infer` takes one example at a time, which these would not suit
+        return {}
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 @for_platform
 def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Any:
     """Gives a field of the `Output`, or its scores and the errors of any reconstructions."""
-    output: Any = model.apply(variables, images, None, train=False)
+    output = infer(model, variables, images)
     if field == "scores and errors":
         drawn = output.reconstructions
         return output.scores, None if drawn is None else reconstruction_loss(drawn, images)
@@ -114,5 +119,5 @@ def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Any:
 @partial(jax.jit, static_argnums=0)
 @for_platform
 def places_and_scores(model: nn.Module, variables: Any, images: Array) -> tuple[Array, Array]:
-    output: Any = model.apply(variables, images, None, train=False, locate=True)
+    output = infer(model, variables, images, locate=True)
     return output.scores, output.places

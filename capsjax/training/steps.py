@@ -18,10 +18,11 @@ from capsjax.data.augment import augment, augment_mask, augment_signal
 from capsjax.data.dataset import Dataset
 from capsjax.data.preprocess import Preprocessing
 from capsjax.data.stored import Field
-from capsjax.layers.notes import INTERMEDIATES, KEPT, PENALTIES
+from capsjax.layers.notes import CALLS, KEPT, PENALTIES
 from capsjax.layers.routed import RoutedLayer
 from capsjax.layers.standardiser import Standardiser
 from capsjax.models.anatomy import Anatomy, dissect
+from capsjax.models.applying import infer, random_keys
 from capsjax.models.pretrained.base import FROZEN
 from capsjax.ops.precision import products_at
 from capsjax.runs.record import network_for
@@ -155,8 +156,8 @@ class Steps:
         self, variables: Any, batch: Batch, step: Array
     ) -> tuple[Any, dict[str, Any], Values]:
         """Calls the network in training mode, and gives what `_apply` does."""
-        mutable, rngs = list(_changing(variables)), {"dropout": batch["keys"][0]}
-        return self._apply(variables, batch, step, mutable, train=True, rngs=rngs)
+        apply = partial(self.model.apply, train=True, rngs=random_keys(batch["keys"][0]))
+        return self._apply(apply, variables, batch, step, list(_changing(variables)))
 
     def settle(self, state: State, batch: Batch, resident: Batch, kept: Array) -> Any:
         """Gives "batch_stats" in which each `Standardiser` has the share `kept` of its statistics,
@@ -185,7 +186,8 @@ class Steps:
         """Gathers each example's losses and statistics, and any pictures of it, in their order."""
         positions, batch = batch["positions"], self._scaled(batch)
         with products_at(self.config.precision):
-            output, _, values = self._apply(state.variables, batch, state.step, [], train=False)
+            apply = partial(infer, self.model)
+            output, _, values = self._apply(apply, state.variables, batch, state.step, [])
         statistics, drawn = self.task.evaluated(output, batch)
         pictures = (
             [] if drawn is None or self.preprocessing.signal_length else [batch["images"], drawn]
@@ -197,7 +199,7 @@ class Steps:
         return jax.tree.map(lambda x: x[jnp.argsort(positions)], found)
 
     def _apply(
-        self, variables: Any, batch: Batch, step: Array, mutable: list[str], **mode: Any
+        self, apply: Any, variables: Any, batch: Batch, step: Array, mutable: list[str]
     ) -> tuple[Any, dict[str, Any], Values]:
         """Gives the network's output, its `mutable` collections, and its losses.
 
@@ -205,15 +207,15 @@ class Steps:
         """
         images, hint = batch["images"], self.task.hint(batch["labels"])
         variables = {**variables, **self.anatomy.given(batch.get("features"))}
-        output, changed = self.model.apply(
-            variables, images, hint, mutable=[*mutable, INTERMEDIATES, PENALTIES], **mode
-        )
+        output, changed = apply(variables, images, hint, mutable=[*mutable, CALLS, PENALTIES])
         output = output.replace(scores=self.task.from_origin(output.scores))
         values = all_losses(self.task, output, changed.get(PENALTIES, {}), batch, step, self.config)
         if routed := self.anatomy.layers(RoutedLayer):
-            activations = routed[0].within(changed)[INTERMEDIATES]["children"][0].activations
+            (_, activations), mask, _ = routed[0].within(changed)[CALLS]["calls"][0]
             if activations.size % len(images) == 0:
-                values["primary_length"] = activations.reshape(len(images), -1).mean(1)
+                real = jnp.ones_like(activations) if mask is None else mask
+                total, count = (x.reshape(len(images), -1).sum(1) for x in (activations, real))
+                values["primary_length"] = total / jnp.maximum(count, 1)
         return output, {kind: changed[kind] for kind in mutable}, values
 
     def augmented(self, keys: Array, batch: Batch) -> Batch:

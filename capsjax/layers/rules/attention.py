@@ -16,7 +16,7 @@ class Attention(RoutingRule):
 
     @nn.compact
     def __call__(self, links: Links) -> Routed:
-        prior = self.param("prior", nn.initializers.zeros, links.shape[:2], self.param_dtype)
+        prior = self.param("prior", nn.initializers.zeros, links.pairs, self.param_dtype)
         poses, couplings = route_attention(links.votes(), prior, links.softmax)
         # This squash saturates, and rounding can then leave a length just over 1.
         return Routed(Capsules(poses, jnp.minimum(length(poses), 1)), couplings)

@@ -18,6 +18,7 @@ from capsjax.ops.kernels.routing_few_children import (
     route_by_products,
 )
 from capsjax.ops.kernels.routing_in_blocks import repays_blocks, route_blocked
+from capsjax.ops.kernels.routing_shared import route_shared
 
 
 class Squashing(RoutingRule):
@@ -42,15 +43,15 @@ class Squashing(RoutingRule):
             return from_votes()[0]
 
         def without_votes() -> Array:
-            weights = jnp.tile(links.weights, (children // rows, 1, 1, 1))  # if positions share W
-            poses = links.poses.astype(weights.dtype)
-            return route_blocked(poses, weights, bias, leaky=leaky, **options)
+            route = route_blocked if children == rows else route_shared
+            poses = links.poses.astype(links.weights.dtype)
+            return route(poses, links.weights, bias, leaky=leaky, **options)
 
         def by_products() -> Array:
             own_bias = bias if self.use_bias else None
             return route_by_products(links.votes(), own_bias, leaky=leaky, **options)
 
-        if links.inspect or links.windows:
+        if links.equal or links.windows:  # a fast path has a softmax of its own
             poses, couplings = from_votes()
             return Routed(Capsules(poses, length(poses)), couplings)
 
@@ -60,9 +61,13 @@ class Squashing(RoutingRule):
             cpu = by_products if children <= MOST_ON_CPU else plain
             accelerator = by_products if children <= MOST_ON_ACCELERATOR else plain
         elif links.coordinates is None and not links.matrix:  # the votes are u W, and no more
-            cpu = without_votes if repays_blocks(links.poses.shape, *links.shape[1:]) else plain
+            if children != rows:
+                cpu = accelerator = without_votes
+            elif repays_blocks(links.poses.shape, *links.shape[1:]):
+                cpu = without_votes
         poses = choose(links.fast, plain=plain, cpu=cpu, accelerator=accelerator)
-        return Routed(Capsules(poses, length(poses)))
+        # These are apart from the poses, so `jit` leaves them out unless the caller uses them.
+        return Routed(Capsules(poses, length(poses)), from_votes()[1] if links.inspect else None)
 
 
 class Uniform(Squashing):

@@ -25,7 +25,7 @@ class SelfRouting(RoutingRule):
 
     @nn.compact
     def __call__(self, links: Links) -> Routed:
-        zeros, shape = nn.initializers.zeros, (*links.shape[:2], links.poses.shape[-1])
+        zeros, shape = nn.initializers.zeros, (*links.pairs, links.poses.shape[-1])
         weights = self.param("gate_weights", zeros, shape, self.param_dtype)
         bias = self.param("gate_bias", zeros, shape[:2], self.param_dtype)
         gates = jnp.einsum("...ik,ijk->...ij", widen(links.poses), weights) + bias

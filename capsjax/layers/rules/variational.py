@@ -42,7 +42,7 @@ class Variational(RoutingRule):
 
     @nn.compact
     def __call__(self, links: Links) -> Routed:
-        poses, logits, couplings = route_variational(
+        (poses, logits), couplings = route_variational(
             links.votes(), links.activations, self.num_iterations, links.softmax
         )
         by_averages = not self.is_mutable_collection("batch_stats")

@@ -19,11 +19,13 @@ from capsjax.ops.kernels.convolution_cpu import convolve_on_cpu
 from capsjax.ops.kernels.convolution_direct import Below, Pads
 from capsjax.ops.kernels.convolution_transformed import Keep
 from capsjax.ops.kernels.fast_or_plain import choose
+from capsjax.ops.kernels.sharding import on_each_device
 from capsjax.ops.windows import Size, each_axis
 
 Images = Float[Array, "batch ..."]  # only the batch is the same in and out
 
 
+@on_each_device
 def convolve(
     x: Images,
     kernel: Array,
@@ -94,6 +96,7 @@ def _transposed_volume(
     return jnp.concatenate(phases, 1).reshape(-1, depth * step, *phases[0].shape[2:])
 
 
+@on_each_device
 def convolve_transposed(
     x: Images, kernel: Array, *, stride: Size, fast: bool | None = None
 ) -> Images:

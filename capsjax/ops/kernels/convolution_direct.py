@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from capsjax.ops.capsules import widen
 from capsjax.ops.kernels.own_gradient import with_own_gradient
+from capsjax.ops.kernels.sharding import Bilinear
 from capsjax.ops.windows import Size, both_axes
 
 Kernel = Float[Array, "rows columns inputs outputs"]
@@ -125,16 +126,18 @@ def _kernel_gradient(x: Array, g: Array, stride: Size, pads: Pads) -> Array:
             return widen(convolve(lax.optimization_barrier(padded(x, pads)), g, 1, "VALID", stride))
         return widen(convolve(x, g, 1, pads, stride))
 
+    def in_blocks(*arrays: Array) -> Array:
+        size = next((n for n in range(most, 2 * most) if batch % n == 0), most)
+        x, g = (padded(y, ((0, -batch % size),), 0).reshape(-1, size, *y.shape[1:]) for y in arrays)
+        one = jax.eval_shape(of_block, x[0], g[0])
+        start = jnp.zeros_like(g, one.dtype, one.shape)
+        return lax.scan(lambda total, block: (total + of_block(*block), None), start, (x, g))[0]
+
     batch, filling = x.shape[0], BLOCK_POSITIONS // (g.shape[1] * g.shape[2])
     most = max(LEAST_IMAGES, min(MOST_IMAGES, x.shape[3]), filling)
     if not isinstance(batch, int) or batch <= 2 * most:  # an export's batch is a symbol
         return of_block(x, g).transpose(1, 2, 0, 3)
-    size = next((n for n in range(most, 2 * most) if batch % n == 0), most)
-    x, g = (padded(y, ((0, -batch % size),), 0).reshape(-1, size, *y.shape[1:]) for y in (x, g))
-    one = jax.eval_shape(of_block, x[0], g[0])
-    start = jnp.zeros_like(g, one.dtype, one.shape)
-    total = lax.scan(lambda total, block: (total + of_block(*block), None), start, (x, g))[0]
-    return total.transpose(1, 2, 0, 3)
+    return Bilinear(in_blocks, of_block)(x, g).transpose(1, 2, 0, 3)
 
 
 def spread(

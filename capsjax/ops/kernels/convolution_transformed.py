@@ -23,6 +23,7 @@ from capsjax.ops.kernels.convolution_direct import (
     padded,
     shifts,
 )
+from capsjax.ops.kernels.sharding import product
 from capsjax.ops.kernels.toom_cook import MAX_POINTS, MAX_TAPS, count_points, transform
 from capsjax.ops.windows import Size, both_axes
 
@@ -64,7 +65,7 @@ def convolve(
     `by_rows` takes one row of points at a time. The largest arrays then stay in the cache, and the
     backward pass makes them again.
     """
-    batch, x = x.shape[0], x.transpose(1, 2, 0, 3)
+    x = x.transpose(1, 2, 0, 3)
     x = padded(x, pads, 0) if below is None else _lifted(x, below, pads)
     outputs = count_outputs(x.shape, kernel.shape, stride)
     down, across = map(transform, outputs, kernel.shape, both_axes(stride), tiles)
@@ -73,8 +74,9 @@ def convolve(
         return _across(across.kernel, rows).reshape(-1, *kernel.shape[2:])
 
     def products(w: Array, rows: Array) -> Array:
-        maps = _across(across.image, rows).reshape(len(w), -1, w.shape[1])
-        return _across(across.out, _product(maps, w).reshape(len(rows), across.out.shape[1], -1))
+        maps = _across(across.image, rows)
+        y = product("p...i", "pio", "p...o")(maps.reshape(len(w), -1, *maps.shape[2:]), w)
+        return _across(across.out, y.reshape(*maps.shape[:3], -1))
 
     @partial(jax.checkpoint, prevent_cse=False)
     def one_row(row: tuple[Array, Array]) -> Array:
@@ -88,7 +90,7 @@ def convolve(
     else:
         name, make = f"for {outputs} in {tiles} tiles", lambda: transformed_kernel(kernel_rows())
         y = products(keep(name, make) if keep else make(), _down(down.image, x))
-    return _down(down.out, y).reshape(*outputs, batch, -1).transpose(2, 0, 1, 3)
+    return _down(down.out, y).transpose(2, 0, 1, 3)
 
 
 def _lifted(x: Array, below: Below, pads: Pads) -> Array:
@@ -102,22 +104,17 @@ def _lifted(x: Array, below: Below, pads: Pads) -> Array:
     x = jnp.concatenate([*rows, jnp.ones_like(rows[0][:1])])
     x = padded(x, tuple((a, max(b, 0)) for a, b in pads))
     lift = jnp.concatenate([kernel.reshape(-1, bias.size), bias[None]])
-    y = jnp.einsum("tn,tc->nc", x.reshape(len(lift), -1), lift, precision="highest")
-    return jax.nn.relu(y).reshape(*x.shape[1:], bias.size)
+    return jax.nn.relu(product("t...", "to", "...o")(x, lift))
 
 
 def _down(matrix: np.ndarray, x: Array) -> Array:
-    """Transforms the first axis, and joins all the axes after the second."""
-    y = _product(jnp.asarray(matrix, x.dtype), x.reshape(len(x), -1))
-    return y.reshape(len(y), x.shape[1], -1)
+    """Transforms the first axis."""
+    return product("pr", "r...", "p...")(jnp.asarray(matrix, x.dtype), x)
 
 
 def _across(matrix: np.ndarray, x: Array) -> Array:
-    """Transforms the second of three axes."""
+    """Transforms the second axis."""
     if matrix.size == 1:  # as for a signal, where this matrix is the number 1
         return x
-    return _product(jnp.asarray(np.broadcast_to(matrix, (len(x), *matrix.shape)), x.dtype), x)
-
-
-def _product(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")
+    each = np.broadcast_to(matrix, (len(x), *matrix.shape))
+    return product("rpc", "rc...", "rp...")(jnp.asarray(each, x.dtype), x)

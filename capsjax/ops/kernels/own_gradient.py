@@ -48,10 +48,10 @@ def with_own_gradient(
         linear = _Linear(len(outs), len(known), push, pull)
         return out, jax.tree.unflatten(out_tree, _tangent.bind(*known, *tangents, linear=linear))
 
-    return call(*_varying_together(*arrays))
+    return call(*varying_together(*arrays))
 
 
-def _varying_together(*arrays: Array) -> list[Array]:
+def varying_together(*arrays: Array) -> list[Array]:
     """Marks each array as varying over every `shard_map` axis that any of them does.
 
     `backward` must return cotangents typed as its inputs, and a weight's cotangent varies with

@@ -13,6 +13,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from capsjax.ops.kernels.sharding import on_each_device
 from capsjax.ops.kernels.sums import repeated, stored, total
 from capsjax.ops.votes import FEW_PARENTS, Votes, check_iterations
 
@@ -20,6 +21,7 @@ from capsjax.ops.votes import FEW_PARENTS, Votes, check_iterations
 MOST_ON_CPU, MOST_ON_ACCELERATOR = 2, 4
 
 
+@on_each_device
 def route_by_products(
     votes: Votes, bias: Array | None, *, num_iterations: int, leaky: bool, stop_gradient: bool
 ) -> Array:

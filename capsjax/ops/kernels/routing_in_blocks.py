@@ -24,6 +24,7 @@ from capsjax.ops.capsules import squash, widen
 from capsjax.ops.dynamic import routing
 from capsjax.ops.kernels.fast_or_plain import nominal_batch
 from capsjax.ops.kernels.own_gradient import with_own_gradient
+from capsjax.ops.kernels.sharding import on_each_device
 from capsjax.ops.kernels.sums import fused_sum
 from capsjax.ops.kernels.vote_products import Poses, Weights, cast_votes
 from capsjax.ops.votes import check_iterations, couple
@@ -59,6 +60,7 @@ def route_plain(
     return routing(votes, num_iterations, bias=bias, leaky=leaky, stop_gradient=stop_gradient)
 
 
+@on_each_device
 def route_blocked(
     poses: Poses,
     weights: Weights,
@@ -134,7 +136,7 @@ def _forward(
 
     def sweep_batch(poses: Array, ws: Array, total: Array) -> tuple[Array, Array]:
         """Computes one iteration's s and c, with the batch along the vector lanes inside."""
-        total = jnp.moveaxis(total, 0, -1)
+        total = _batch_last(total)
 
         def add_block(s: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
             c = _couplings(*block, total, leaky)
@@ -167,8 +169,12 @@ def _forward(
         return lax.fori_loop(1, num_iterations, iterate, start, unroll=True)[1:]
 
     sums, couplings = jax.vmap(route_one)(poses)
-    saved = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), (sums, couplings))
-    return squash(sums[-1]), ((lanes(poses), by_parent), by_child, *saved)
+    couplings = [_batch_last(c) for c in couplings]
+    return squash(sums[-1]), ((lanes(poses), by_parent), by_child, sums, couplings)
+
+
+def _batch_last(x: Array) -> Array:
+    return jnp.moveaxis(x, 0, -1)
 
 
 def _scalars(
@@ -203,13 +209,13 @@ def _backward(
     under `vmap`, each image would get a δW of its own.
     """
     blocks, by_child, sums, couplings = saved
-    (_, size, k, _), (_, parents, d), dv = by_child.shape, dv.shape, jnp.moveaxis(dv, 0, -1)
-    totals = list(itertools.accumulate(squash(s, axis=1) for s in sums))
+    (_, size, k, _), (_, parents, d) = by_child.shape, dv.shape
+    totals = [_batch_last(x) for x in itertools.accumulate(map(squash, sums))]
     scalars, vectors = [], []
     d_totals, d_bias = jnp.zeros_like(dv), jnp.zeros_like(dv)
     for t in reversed(range(len(sums))):
-        (ds,) = jax.vjp(partial(squash, axis=1), sums[t])[1](dv)
-        d_bias += ds
+        (ds,) = jax.vjp(squash, sums[t])[1](dv)
+        d_bias, ds = d_bias + ds, _batch_last(ds)
         if t == 0:
             break
         c = couplings[t - 1] if couplings else None
@@ -219,7 +225,7 @@ def _backward(
         if stop_gradient:
             ds = jnp.zeros_like(ds)
             break
-        dv = d_totals = d_totals + d_total
+        dv = d_totals = d_totals + jnp.moveaxis(d_total, -1, 0)
     uniform = ds / (parents + leaky)
 
     def one_block(block: Any) -> tuple[Array, Array]:
@@ -237,4 +243,4 @@ def _backward(
 
     du, dw = lax.map(one_block, (blocks, by_child, scalars))
     du = du.reshape(len(du) * size * k, -1).T.reshape(-1, len(du) * size, k)
-    return du, dw.reshape(-1, parents, k, d), d_bias.sum(-1)
+    return du, dw.reshape(-1, parents, k, d), d_bias.sum(0)

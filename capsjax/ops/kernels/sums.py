@@ -80,7 +80,9 @@ def _written(x: Array) -> Array:
     """
     if jax.__version_info__ >= (0, 11, 2) or not isinstance(x.size, int) or x.size < SMALL:
         return lax.optimization_barrier(x)
-    return x.at[(np.zeros(2, int),) * x.ndim].add(0, mode="promise_in_bounds")
+    sharding = jax.typeof(x).sharding
+    options: Any = {"out_sharding": sharding} if any(sharding.spec) else {}
+    return x.at[(np.zeros(2, int),) * x.ndim].add(0, mode="promise_in_bounds", **options)
 
 
 def _total_on_cpu(terms: Array, axis: int, size: int) -> Array:
