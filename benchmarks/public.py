@@ -77,6 +77,10 @@ def _layer(name: str, pick: Pick) -> tuple[Any, float]:
         layer = layers.Decoder((side, side, pick(1, 3)), (width, 2 * width))
         work = batch * width * (classes * dim + 2 * width + 2 * math.prod(layer.image_shape))
         return (layer, (batch, classes, dim), 0), work
+    if name == "sets":
+        children, k = pick(20, 100, 512, 2048), pick(8, 32, 128)
+        layer = layers.DenseCapsules(parents, dim, share_weights=True)
+        return (layer, (batch, children, k), 0), batch * children * parents * (VOTE_WORK + 4 * k)
     if name == "DenseCapsules":
         children, classes = pick(32, 288, 1152, 4000), pick(2, 10, 100)
         layer, shape = layers.DenseCapsules(classes, dim), (children,)
@@ -112,7 +116,7 @@ def function_case(name: str, shape: tuple[int, ...]) -> Case:
     return Case(str(shape), getattr(capsjax, name), theirs, arrays, tensors, math.prod(shape))
 
 
-def layer_case(layer: Any, shape: tuple[int, ...], votes: int) -> Case:
+def layer_case(name: str, layer: Any, shape: tuple[int, ...], votes: int) -> Case:
     x = (np.random.default_rng(0).random(shape, np.float32) - 0.5) / 2
     params = jax.device_get(jax.jit(layer.init)(jax.random.key(0), x[:1])["params"])
     tensors = jax.tree.map_with_path(
@@ -122,16 +126,17 @@ def layer_case(layer: Any, shape: tuple[int, ...], votes: int) -> Case:
     about = f"{shape} to {tuple(getattr(layer, x) for x in names if hasattr(layer, x))}"
 
     def ours(params: Any, x: jax.Array) -> jax.Array:
-        return jax.tree.leaves(layer.apply({"params": params}, x))[0]
+        options = {"mask": torch_layers.padding_mask(x)} if name == "sets" else {}
+        return jax.tree.leaves(layer.apply({"params": params}, x, **options))[0]
 
-    theirs = partial(torch_layers.TWINS[type(layer).__name__], layer)
+    theirs = partial(torch_layers.TWINS[name], layer)
     return Case(about, ours, theirs, (params, x), (tensors, torch.tensor(x)), votes)
 
 
 def cases(name: str, seed: int) -> Iterator[Case]:
     if name in FUNCTIONS:
         return (function_case(name, x) for x in (*_drawn(_votes, VOTES, seed), PAPER))
-    return (layer_case(*x) for x in _drawn(partial(_layer, name), WORK, seed))
+    return (layer_case(name, *x) for x in _drawn(partial(_layer, name), WORK, seed))
 
 
 def our_call(case: Case, backward: bool) -> Callable[[], Any]:

@@ -59,6 +59,22 @@ def dense_capsules(layer: Any, form: type[Sums], params: Params, x: Tensor) -> T
     return routing(form(torch.einsum("bik,ijkd->bijd", x, params["weights"])))
 
 
+def sets(layer: Any, _: type[Sums], params: Params, x: Tensor) -> Tensor:
+    """Like capsjax, it takes the shared W out of the sums, and never forms the votes."""
+    x, w = torch.where(padding_mask(x)[..., None], x, 0), params["weights"][0]
+    v = total = squash(torch.einsum("bk,jkd->bjd", x.sum(1), w) / len(w))
+    for _step in range(2):
+        c = (torch.einsum("jkd,bjd->bjk", w, total) @ x.mT).softmax(1)
+        v = squash(torch.einsum("bjk,jkd->bjd", c @ x, w))
+        total = total + v
+    return v
+
+
+def padding_mask(x: Any) -> Any:
+    """Calls about half of the children real, in either library."""
+    return x[..., 0] > 0
+
+
 def conv_capsules(layer: Any, form: type[Sums], params: Params, x: Tensor) -> Tensor:
     batch, side, _, types, _ = x.shape
     windows = windows_of(side, types, layer.kernel_size, layer.stride)
@@ -94,6 +110,7 @@ def decoder(layer: Any, _: type[Sums], params: Params, x: Tensor) -> Tensor:
 TWINS = {
     "PrimaryCapsules": primary_capsules,
     "DenseCapsules": dense_capsules,
+    "sets": sets,
     "ConvCapsules": conv_capsules,
     "LocalCapsules": local_capsules,
     "UpCapsules": local_capsules,

@@ -8,3 +8,4 @@ __version__ = "0.1.0"  # A checkout that was never installed has no other record
 # for JAX. `from capsjax import *` leaves out `analysis`, which loads matplotlib.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 __all__.remove("analysis")
+__all__.append("__version__")

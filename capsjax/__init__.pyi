@@ -5,6 +5,7 @@ from .errors import CapsjaxError as CapsjaxError
 from .layers.rules import register_routing as register_routing
 from .models import register_model as register_model
 from .models.backbones import register_backbone as register_backbone
+from .models.base import Network as Network
 from .models.capsnet import CapsNet as CapsNet
 from .models.output import Output as Output
 from .models.pretrained.weights import with_pretrained_weights as with_pretrained_weights
@@ -20,6 +21,7 @@ from .ops.losses import spread_loss as spread_loss
 from .ops.self_routing import self_routing as self_routing
 from .ops.variational import variational_routing as variational_routing
 from .runs.configs import load_config as load_config
+from .runs.run import Run as Run
 from .runs.run import load as load
 from .tasks.own_losses import register_loss as register_loss
 from .training.api import train as train

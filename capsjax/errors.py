@@ -45,6 +45,11 @@ def setting(key: str, value: object = None) -> str:
     return f"config.{key}" + ("" if value is None else f" = {value}")
 
 
+def is_terminal(stream: Any) -> bool:
+    """A program may put anything with `write` and `flush` in the place of its standard output."""
+    return hasattr(stream, "isatty") and stream.isatty()
+
+
 class _AboveBars(logging.Handler):
     """Writes warnings to standard error and the rest to standard output, above any progress bar.
 
@@ -54,7 +59,7 @@ class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         text, stream = record.getMessage(), sys.stderr if is_warning else sys.stdout
-        encoding = getattr(stream, "encoding", None) or "utf-8"  # a stand-in may have none
+        encoding = getattr(stream, "encoding", None) or "utf-8"
         text = text.encode(encoding, "backslashreplace").decode(encoding)
         tqdm.write(f"warning: {text}" if is_warning else text, stream)
         stream.flush()

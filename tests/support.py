@@ -11,6 +11,7 @@ from typing import NamedTuple
 import filelock
 import jax
 import numpy as np
+import optax
 from PIL import Image
 
 import capsjax
@@ -50,6 +51,21 @@ class Penalised(capsjax.layers.RoutingRule):
         self.sow("losses", "length", self.weight * lengths)
         self.sow("losses", "size", self.weight * (links.weights**2).mean())
         return capsjax.Capsules(poses, lengths)
+
+
+class Slots(capsjax.layers.RoutingRule):
+    """As in slot attention, each parent starts from a random pose. It knows nothing of masks."""
+
+    num_iterations: int = 3
+
+    def __call__(self, links):
+        votes, couplings = links.votes(), []
+        poses = 0.1 * jax.random.normal(self.make_rng("slots"), votes[..., 0, :, :].shape)
+        for _ in range(self.num_iterations):
+            couplings.append(links.softmax(jax.numpy.einsum("...ijd,...jd->...ij", votes, poses)))
+            poses = capsjax.squash(jax.numpy.einsum("...ij,...ijd->...jd", couplings[-1], votes))
+        lengths = optax.safe_norm(poses, 0.0, axis=-1)
+        return capsjax.Capsules(poses, lengths), jax.numpy.stack(couplings)
 
 
 def shared(tmp_path_factory, name, build):

@@ -1,4 +1,5 @@
 import os
+import pydoc
 import re
 import subprocess
 import sys
@@ -19,11 +20,12 @@ def test_the_public_names():
         "variational_routing",
         *("register_backbone", "register_loss", "register_routing"),
         *("train", "load_config", "register_model", "Output", "CapsuleClassifier"),
-        "with_pretrained_weights",
+        *("with_pretrained_weights", "Network", "Run", "__version__"),
     }
     assert set(capsjax.layers.__all__) == {
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
         *("Links", "RoutingRule", "LocalCapsules", "UpCapsules", "device_axis", "to_nnx"),
+        "RoutedLayer",
     }
     measured = {
         *("accuracy_by_iterations", "capsule_activity", "confident_mistakes", "confusion_matrix"),
@@ -38,6 +40,16 @@ def test_the_public_names():
         *("NotApplicable", "load_test_images", "untrained", "plot_signals", "plot_objects"),
     }
     assert all(getattr(capsjax, name) for name in capsjax.__all__)
+
+
+def test_help_points_only_to_public_classes():
+    modules = capsjax, capsjax.layers, capsjax.analysis
+    public = {name: getattr(module, name) for module in modules for name in module.__all__}
+    source = "".join(file.read_text() for file in (ROOT / "capsjax").rglob("*.py"))
+    classes = set(re.findall(r"^class (\w+)", source, re.M))
+    pages = "".join(pydoc.render_doc(x) for x in public.values() if callable(x))
+    named = classes & set(re.findall(r"`(?:\w+\.)*(\w+)", pages))
+    assert "RoutedLayer" in named and named <= set(public)
 
 
 IMPORT = """

@@ -212,8 +212,9 @@ def _apply(model: nn.Module, variables: Any, images: Array, inside: Note | None)
         return Output(output.scores) if TRIAL in variables else output
     sown = inside.within(infer(model, variables, images, mutable=[CALLS, INTERMEDIATES])[1])
     children, _, (poses, scores) = call = sown[CALLS]["calls"][-1]
-    inner = (sown[INTERMEDIATES][name][-1] for name in ("votes", "couplings"))
-    return Inside(scores, poses, length(poses), None, _on_a_grid(children), *inner, call=call)
+    votes, couplings = (sown[INTERMEDIATES][name][-1] for name in ("votes", "couplings"))
+    grid = _on_a_grid(children)
+    return Inside(scores, poses, length(poses), None, grid, votes, couplings, call=call)
 
 
 def _on_a_grid(children: Capsules) -> Capsules:

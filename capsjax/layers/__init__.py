@@ -7,6 +7,7 @@ from capsjax.layers.links import Links, RoutingRule
 from capsjax.layers.local_capsules import LocalCapsules, UpCapsules
 from capsjax.layers.nnx_bridge import to_nnx
 from capsjax.layers.primary import PrimaryCapsules
+from capsjax.layers.routed import RoutedLayer
 from capsjax.layers.standardiser import device_axis
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Links",
     "LocalCapsules",
     "PrimaryCapsules",
+    "RoutedLayer",
     "RoutingRule",
     "UpCapsules",
     "device_axis",

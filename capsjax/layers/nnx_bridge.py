@@ -5,6 +5,7 @@ import inspect
 from typing import Any
 
 import flax.linen as nn
+from flax.core.scope import union_filters
 
 
 def to_nnx(layer: nn.Module, rngs: Any) -> Any:
@@ -37,7 +38,7 @@ def _wrapper() -> type:
             if "train" in inspect.signature(type(self.to_nnx__module).__call__).parameters:
                 options.setdefault("train", self.to_nnx__trains)
             if options.get("train", self.to_nnx__trains):
-                options.setdefault("mutable", ["batch_stats"])
+                options["mutable"] = union_filters(options.get("mutable") or False, "batch_stats")
             return super().__call__(*inputs, **options)
 
     return Layer

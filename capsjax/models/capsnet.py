@@ -17,7 +17,7 @@ from capsjax.ops.windows import Size
 class CapsNet(Network):
     """Conv1, PrimaryCaps, class capsules and a decoder. The defaults are the paper's.
 
-    `Network` and `capsule_head` describe the other arguments.
+    `Network` describes the other arguments.
 
     Attributes:
       conv_channels, conv_kernel, conv_stride: of Conv1, whose place a `backbone` takes.
@@ -25,9 +25,13 @@ class CapsNet(Network):
       primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps.
       normalise_primary: keeps PrimaryCaps from saturating, as `PrimaryCapsules` describes.
       share_weights: gives all positions of a primary type the same W in the class layer.
+      routing: a rule's name, its class, or an instance.
       num_iterations, leaky, stop_gradient, routing_bias: options of the rule, as in
         `capsjax.routing`. None leaves the rule its own, which for dynamic routing are the paper's.
       official_init: the initialisation and PrimaryCaps scaling of the authors' released code.
+      class_dim: numbers in a class capsule.
+      decoder: whether to reconstruct the images.
+      decoder_widths, decoder_max_side: as in `Decoder`.
     """
 
     own_backbone = "conv_channels", "conv_kernel", "conv_stride"

@@ -96,7 +96,7 @@ class WholeImage(Blocks):
 class DeepCapsNet(WholeImage):
     """The blocks, and then the 2017 network's primary and class capsules.
 
-    `capsule_head` describes the other arguments.
+    `CapsNet` describes the other arguments.
 
     Attributes:
       primary_types, primary_dim, primary_kernel, primary_stride: of PrimaryCaps, which never pads.

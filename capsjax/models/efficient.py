@@ -16,7 +16,7 @@ from capsjax.ops.capsules import Capsules, exponential_squash, length
 class EfficientCapsNet(Network):
     """Four convolutions with BatchNorm, and a depthwise one as large as what they leave.
 
-    A `backbone` and a 1x1 convolution may take the place of the four. `capsule_head` describes the
+    A `backbone` and a 1x1 convolution may take the place of the four. `CapsNet` describes the
     other arguments.
 
     Attributes:

@@ -26,11 +26,8 @@ def capsule_head(
 ) -> Output:
     """Routes the children to the classes, and redraws the images from those.
 
-    `options` are for the class layer. The network has these fields:
-      routing: a rule's name, its class, or an instance.
-      class_dim: numbers in a class capsule.
-      decoder: whether to reconstruct the images.
-      decoder_widths, decoder_max_side: as in `Decoder`.
+    `options` are for the class layer. The network has the fields `routing`, `class_dim`, `decoder`,
+    `decoder_widths` and `decoder_max_side`, which `CapsNet` describes.
     """
     count, inits = (
         REGRESSION_CAPSULES if network.regresses else network.num_classes,

@@ -70,7 +70,7 @@ class UShape(Network):
 
 
 class UCaps(UShape):
-    """Its encoder is of `LocalCapsules`. `capsule_head` describes the arguments."""
+    """Its encoder is of `LocalCapsules`. `CapsNet` describes the arguments."""
 
     routing: Routing = "dynamic"
     class_dim: int = 16

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tqdm import tqdm
 
+from capsjax.errors import is_terminal
 from capsjax.tasks.base import Metric
 from capsjax.training.processes import is_lead, say
 
@@ -26,7 +27,7 @@ class Progress:
             bar_format="{n}/{total} |{bar}| {desc}",
             file=sys.stdout,
             dynamic_ncols=True,
-            disable=(False if in_notebook else None) if is_lead() else True,
+            disable=not (is_lead() and (in_notebook or is_terminal(sys.stdout))),
         )
 
     def update(self, step: int, loss: float, value: float) -> None:

@@ -38,3 +38,17 @@ def test_train_and_eval_reach_the_statistics_of_wrapped_layers():
     assert changed() == [True] * 6
     net.eval()
     assert changed() == [False] * 6
+
+
+def test_a_wrapped_layer_takes_a_mask_and_sows_its_couplings_while_it_trains():
+    poses, mask = FEATURES[:, 0], np.arange(5) < 3
+    layer = to_nnx(DenseCapsules(3, 4, routing="variational", share_weights=True), nnx.Rngs(0))
+    nnx.bridge.lazy_init(layer, poses)
+
+    @nnx.jit
+    def couplings(layer):
+        layer(poses, mask=mask, mutable="intermediates")
+        return nnx.pop(layer, nnx.Intermediate)["couplings"][0]
+
+    np.testing.assert_allclose(couplings(layer).sum(-1), np.broadcast_to(mask, (4, 3, 5)), 1e-5)
+    assert layer.rule["pose_norm"]["mean"][...].any()

@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -59,6 +60,15 @@ def test_a_run_knows_the_groups_that_it_saw_and_what_it_started_from(tiny_run, t
     run = capsjax.train(TINY, data=tmp_path / "x.npz", overrides=keys | {"init_from": tiny_run})
     assert run.evaluate(images[40:], labels[40:], groups=np.arange(15, 35))["examples"] == 15
     assert run.evaluate(X, Y)["examples"] in (400 - 270, 401 - 270)  # one 1 may pass for a copy
+
+
+def test_an_output_needs_only_write_and_flush(monkeypatch):
+    written = []
+    with monkeypatch.context() as patch:
+        for name in ("stdout", "stderr"):
+            patch.setattr(sys, name, SimpleNamespace(write=written.append, flush=lambda: None))
+        capsjax.train(TINY, data=SPLITS, overrides={"num_steps": 1}).evaluate(X, Y)
+    assert all(x in "".join(written) for x in ("step 1/1", "Test accuracy", "warning: Leaving out"))
 
 
 def test_messages_go_through_logging(capsys):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pooch
 import tensorflow_datasets as tfds
 
-from capsjax.errors import CapsjaxError, setting
+from capsjax.errors import CapsjaxError, is_terminal, setting
 
 CONNECT_SECONDS, STALL_SECONDS = 5, 30  # after which a server counts as out of reach
 RETRIES = 2  # which ride out a dropped connection, and give up on a dead network in seconds
@@ -33,7 +33,9 @@ def _fetch(url: str, file: Path, checksum: str) -> Path:
     """The file gets its name only once it is whole."""
     registry, urls = {file.name: f"sha256:{checksum}"}, {file.name: url}
     cache = pooch.Pooch(file.parent, "", registry, urls, retry_if_failed=RETRIES)
-    downloader = pooch.HTTPDownloader(sys.stderr.isatty(), timeout=(CONNECT_SECONDS, STALL_SECONDS))
+    downloader = pooch.HTTPDownloader(
+        is_terminal(sys.stderr), timeout=(CONNECT_SECONDS, STALL_SECONDS)
+    )
     try:
         return Path(cache.fetch(file.name, downloader=downloader))
     except (OSError, ValueError) as error:

@@ -32,16 +32,25 @@ def route_shared(
     (types, parents, k, _), w = weights.shape, widen(weights)
 
     def route_one(pose: Array) -> Array:
-        u = pose.reshape(-1, types, k).transpose(1, 2, 0)
+        u = pose.reshape(-1, types, k).swapaxes(0, 1)
 
         def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             total = carry[0] + carry[1]
-            b = jnp.einsum("tjkd,jd->tjk", w, total) @ u
+            b = _times_children(jnp.einsum("tjkd,jd->tjk", w, total), u, 2)
             c = lax.optimization_barrier(couple(b, axis=1, leaky=leaky))
             c = lax.stop_gradient(c) if stop_gradient else c
-            return total, squash(jnp.einsum("tjk,tjkd->jd", c @ u.mT, w) + widen(bias))
+            s = jnp.einsum("tjk,tjkd->jd", _times_children(c, u, 1), w)
+            return total, squash(s + widen(bias))
 
-        v = squash(jnp.einsum("tk,tjkd->jd", u.sum(2), w) / (parents + leaky) + widen(bias))
+        v = squash(jnp.einsum("tk,tjkd->jd", u.sum(1), w) / (parents + leaky) + widen(bias))
         return lax.fori_loop(1, num_iterations, iterate, (jnp.zeros_like(v), v), unroll=UNROLLED)[1]
 
     return jax.vmap(route_one)(widen(poses))
+
+
+def _times_children(x: Array, u: Array, axis: int) -> Array:
+    """Contracts the last axis of `x` with this one of `u`, for each type.
+
+    Spelt with `@` and a transpose, this would make XLA copy the children, which doubles the time.
+    """
+    return lax.dot_general(x, u, (((2,), (axis,)), ((0,), (0,))))

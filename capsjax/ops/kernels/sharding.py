@@ -35,7 +35,7 @@ def on_each_device(function: Callable[..., Array]) -> Callable[..., Array]:
             return function(x, *args, **options)
 
         def on_one(own: dict[int, Array]) -> Array:
-            x, args, options = tree.unflatten(own.get(n, y) for n, y in enumerate(leaves))
+            x, args, options = jax.tree.unflatten(tree, (dict(enumerate(leaves)) | own).values())
             return function(x, *args, **options)
 
         batch = PartitionSpec(_spec(x)[0])
@@ -107,7 +107,8 @@ def _transpose(side: int, g: Array, *operands: Any, forms: Bilinear) -> Array:
 
 
 def _batch(operands: Any, axes: Any, forms: Bilinear) -> tuple[Array, int]:
-    return Bilinear(*(jax.vmap(form, tuple(axes)) for form in forms[:2]))(*operands), 0
+    undivided, divided = (jax.vmap(form, tuple(axes)) for form in forms[:2])
+    return Bilinear(undivided, divided)(*operands), 0
 
 
 _bilinear = Primitive("capsjax_bilinear")
