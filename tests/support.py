@@ -60,7 +60,8 @@ class Slots(capsjax.layers.RoutingRule):
 
     def __call__(self, links):
         votes, couplings = links.votes(), []
-        poses = 0.1 * jax.random.normal(self.make_rng("slots"), votes[..., 0, :, :].shape)
+        poses = jax.numpy.zeros_like(votes[..., 0, :, :])  # which is sharded as the votes are
+        poses += 0.1 * jax.random.normal(self.make_rng("slots"), poses.shape)
         for _ in range(self.num_iterations):
             couplings.append(links.softmax(jax.numpy.einsum("...ijd,...jd->...ij", votes, poses)))
             poses = capsjax.squash(jax.numpy.einsum("...ij,...ijd->...jd", couplings[-1], votes))

@@ -66,6 +66,10 @@ class Plan:
     held_out: tuple[Literal["validation", "test"], ...] = ()
     reasons: dict[str, str] = field(default_factory=dict)
 
+    def stays_whole(self, split: str) -> bool:
+        """A published test split does, so that results can be compared with published ones."""
+        return bool(self.dataset) and split == "test" and split not in self.held_out
+
     @property
     def masks(self) -> MaskValues:
         return MaskValues(self.classes, self.values, self.background, self.by_colour, self.smoothed)

@@ -97,13 +97,11 @@ def history_of(folder: RunFolder, own: Dataset | None = None) -> list[Trained]:
 def seen_by(history: list[Trained], data: Dataset) -> list[int]:
     """Gives the places of the validation and test examples that other runs have seen.
 
-    A published test split stays whole, so that metrics compare, whatever copies its own training
-    split has. It loses only the very examples that some other run was trained on.
+    A published test split loses only the very examples that some other run was trained on.
     """
     (table, plan, _), places = data.planned, []
     for split in "validation", "test":
-        stored = data.unstaged[split]
-        stays_whole = bool(plan.dataset) and split == "test" and split not in plan.held_out
+        stored, stays_whole = data.unstaged[split], plan.stays_whole(split)
         is_new = unseen(history, stored, plan.preprocessing, stays_whole)
         if stays_whole:
             is_new |= np.isin(stored.digests, data.unstaged["train"].digests)

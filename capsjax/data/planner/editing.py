@@ -61,7 +61,7 @@ def from_plan(folder: Path, keys: Mapping[str, Any]) -> Planned:
     if not keys["folds"]:
         used = table.used()
         copies = find_copies(used, opener, to, used.places, exactly=True)
-        if (notes := given_away(used, copies, bool(plan.dataset))).any():
+        if (notes := given_away(used, copies, plan.stays_whole("test"))).any():
             row = np.argmax(notes != "")
             raise CapsjaxError(
                 f"{used.where(row)} is in the {used['split'][row]} split, and is "

@@ -122,7 +122,7 @@ def with_splits(table: ExampleTable, copies: np.ndarray, found: Findings) -> Exa
     else:
         strata = strata_of(table, found.task)
     table = decide_splits(table, strata, copies, found)
-    # A published test split stays whole, so that results can be compared with published ones.
+    # This is `Plan.stays_whole`, before there is a plan.
     stays_whole = found.opener.dataset and "test" not in found.fields["held_out"]
     table = table.set(note=given_away(table, copies, bool(stays_whole)))
     if (count := np.sum(table["split"] == "test")) and not len(table.used("test")):

@@ -146,7 +146,7 @@ def _without_seen(data: Dataset, folder: RunFolder) -> Dataset:
     (table, plan, _), note = planned, f"{SEEN}a copy of it or its group is in training"
     for split in SPLITS[1:]:
         stored, rows = data.unstaged[split], table.used(split)
-        if plan.dataset and split == "test" and split not in plan.held_out:
+        if plan.stays_whole(split):
             continue
         was_new = unseen([own._replace(sketches=None)], stored, plan.preprocessing)
         if split == "test" and folder.record().first_format == 3 and not data.scene:
