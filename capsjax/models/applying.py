@@ -1,5 +1,6 @@
 """Calls a network outside training, so that each example always gets the same result."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,12 +18,18 @@ def random_keys(key: Array) -> dict[str, Array]:
 
 
 def infer(
-    model: nn.Module, variables: Any, images: Array, labels: Array | None = None, **options: Any
+    model: nn.Module,
+    variables: Any,
+    images: Array,
+    labels: Array | None = None,
+    draw_now: bool = False,
+    **options: Any,
 ) -> Any:
     """Equals `model.apply` with `train=False`.
 
     A network that draws random numbers even then takes each example on its own, with one fixed key.
-    Otherwise, an example's result would depend on its place in the batch.
+    Otherwise, an example's result would depend on its place in the batch. `draw_now` draws them
+    while tracing, which is slow, so that they become constants of the program.
     """
 
     def apply(given: Any, images: Array, labels: Array | None, rngs: Any = None) -> Any:
@@ -33,6 +40,7 @@ def infer(
     try:
         return apply(*batch)
     except InvalidRngError:
-        each = jax.vmap(partial(apply, rngs=random_keys(jax.random.key(0))))
-    results = each(*jax.tree.map(lambda x: x[:, None], batch))
+        with jax.ensure_compile_time_eval() if draw_now else nullcontext():
+            each = jax.vmap(partial(apply, rngs=random_keys(jax.random.key(0))))
+            results = each(*jax.tree.map(lambda x: x[:, None], batch))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)

@@ -136,8 +136,10 @@ class Network(nn.Module):
     @nn.nowrap
     def coarsened(self, features: Array, train: bool) -> Array:
         features = pooled(features, self.feature_grid)
-        grid = range(1, features.ndim - 1)
-        return nn.Dropout(self.feature_dropout, tuple(grid), deterministic=not train)(features)
+        # Dropout cannot take a batch that is sharded over explicit axes, so it gives factors.
+        ones = jnp.ones((features.shape[0], *[1] * (features.ndim - 2), features.shape[-1]))
+        factors = nn.Dropout(self.feature_dropout, deterministic=not train)(ones)
+        return (features * factors).astype(features.dtype)
 
     @nn.nowrap
     def window(self, kernel: Size, stride: Size) -> tuple[Size, Size]:

@@ -44,7 +44,8 @@ def as_litert(run: Run) -> bytes:
     model = run.model
     if isinstance(model, Network):  # LiteRT has kernels of its own, and lacks bfloat16
         model = model.clone(fast=False, dtype="float32", backbone_dtype=None)
-    function = jax2tf.convert(for_platform(_scorer(run, model), PLAIN), with_gradient=False)
+    scorer = _scorer(run, model, draw_now=True)  # since LiteRT cannot draw random numbers
+    function = jax2tf.convert(for_platform(scorer, PLAIN), with_gradient=False)
     signature = [tf.TensorSpec((1, *run.image_shape), name="images")]
     module = tf.Module()
     module.run = tf.function(
@@ -81,9 +82,10 @@ def description(run: Run) -> dict[str, Any]:
     }
 
 
-def _scorer(run: Run, model: Any) -> Callable[[jax.Array], jax.Array]:
+def _scorer(run: Run, model: Any, draw_now: bool = False) -> Callable[[jax.Array], jax.Array]:
     def scores(images: jax.Array) -> jax.Array:
         with products_at(run.config.precision):
-            return run.task.in_own_units(infer(model, run.variables, images).scores)
+            output = infer(model, run.variables, images, draw_now=draw_now)
+            return run.task.in_own_units(output.scores)
 
     return scores

@@ -2,10 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from support import assert_refused, digits, finish, start, succeeded
+from support import ROOT, assert_refused, digits, finish, start, succeeded
 
 import capsjax
 
+REGISTER = "import capsjax, support; capsjax.register_routing('slots', support.Slots)"
 CONSUMER = """
 import json, sys, zipfile
 import numpy as np
@@ -25,15 +26,20 @@ assert not {"capsjax", "jax", "flax", "tensorflow"} & set(sys.modules)
 
 
 @pytest.mark.slow
-def test_a_litert_file_runs_from_raw_images_without_jax(train, tmp_path):
-    keys = "model.normalise_primary=true", "model.routing=variational", "model.fast=None"
-    succeeded(train(*keys, "num_steps=20"))
+@pytest.mark.parametrize("rule", ["variational", "slots"])
+def test_a_litert_file_runs_from_raw_images_without_jax(train, tmp_path, rule, monkeypatch):
+    (tmp_path / "slots.py").write_text(REGISTER)
+    monkeypatch.syspath_prepend(tmp_path)
+    keys = "model.normalise_primary=true", f"model.routing={rule}", "model.fast=None"
+    succeeded(train(*keys, "num_steps=20", "--import=slots"))
     run, file, images = (
         capsjax.load(tmp_path / "run"),
         tmp_path / "m.tflite",
         digits((0, 1, 2), 5)[0],
     )
-    assert "ai-edge-litert" in succeeded(finish(start("-m", "capsjax", "export", run.path, file)))
+    export = "-m", "capsjax", "export", run.path, file, "--import=slots"
+    where = {"cwd": tmp_path, "PYTHONPATH": str(ROOT / "tests")}
+    assert "ai-edge-litert" in succeeded(finish(start(*export, **where)))
     np.save(tmp_path / "x.npy", images)
     answers = json.loads(succeeded(finish(start("-c", CONSUMER, file, tmp_path / "x.npy"))))
     scores = [[answer[name] for name in run.class_names] for answer in answers]

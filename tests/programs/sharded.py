@@ -35,10 +35,16 @@ def others(weights, x):
     return capsjax.coupling_coefficients(x, bias=weights, leaky=True), *losses
 
 
+def not_zero(path, x):
+    """A pretrained backbone and some other weights start at 0, which would hide a mistake."""
+    return x if x.any() else normal(x.size, *x.shape) / 20 + path[-1].key.endswith("var")
+
+
 def layer(module, *shape, batch=BATCH, masks=False, **options):
     x = {"x": normal(0, batch, *shape) / 3}
     x |= {"mask": normal(1, batch, *shape[:-1]) > 0} if masks else {}
     variables = jax.device_get(jax.jit(module.init)(jax.random.key(0), x["x"]))
+    variables = jax.tree.map_with_path(not_zero, variables)
 
     def apply(params, x):
         keys = options | ({"mask": x["mask"]} if masks else {}) | {"rngs": jax.random.key(1)}
@@ -52,6 +58,7 @@ def dense(**options):
 
 
 PAPER = capsjax.CapsNet(3, conv_channels=32, primary_types=4, decoder_widths=(8,))
+ON_FEATURES = PAPER.clone(primary_kernel=1, feature_grid=2, feature_dropout=0.1, decoder=False)
 CASES = {
     "others": lambda: (others, normal(0, 6, 4), normal(1, BATCH, 7, 6, 4)),
     "CapsNet": lambda: layer(PAPER, 28, 28, 1, batch=40),
@@ -61,6 +68,10 @@ CASES = {
         train=True,
         internals=True,
     ),
+    **{
+        f"CapsNet, on {x}": lambda x=x: layer(ON_FEATURES.clone(backbone=x), 70, 70, 3, train=True)
+        for x in ("resnet18", "dinov2_small")
+    },
     "few examples": lambda: layer(dense(), 24, 8, batch=4),
     "own rule": lambda: layer(dense(routing=Slots, share_weights=True), 24, 8, masks=True),
     "shared on a grid": lambda: layer(dense(share_weights=True), 3, 3, 2, 8),

@@ -7,6 +7,7 @@ from jax import Array
 
 from capsjax.models.pretrained.base import Pretrained, Weight
 from capsjax.ops.capsules import layer_norm, widen
+from capsjax.ops.kernels.sharding import on_each_device
 
 # These are the sizes in the published config.json.
 PATCH, WIDTH, HEADS, HIDDEN, TRAINED_SIDE, EPSILON = 14, 384, 6, 1536, 518 // 14, 1e-6
@@ -24,20 +25,16 @@ class DinoV2Small(Pretrained):
     pixel_work = 122_000
 
     def stem(self, weight: Weight, pixels: Array) -> Array:
-        batch, rows, columns = pixels.shape[0], pixels.shape[1] // PATCH, pixels.shape[2] // PATCH
-        patches = pixels[:, : rows * PATCH, : columns * PATCH]
-        patches = patches.reshape(batch * rows, PATCH, columns, PATCH * 3).swapaxes(1, 2)
+        rows, columns = pixels.shape[1] // PATCH, pixels.shape[2] // PATCH
         name = "embeddings.patch_embeddings.projection"
         kernel = weight(f"{name}.weight", WIDTH, 3, PATCH, PATCH).transpose(2, 3, 1, 0)
-        tokens = self._product(
-            patches.reshape(batch, rows * columns, -1), kernel.reshape(-1, WIDTH)
-        )
+        tokens = self._product(_patches(pixels, rows, columns), kernel.reshape(-1, WIDTH))
         places = weight("embeddings.position_embeddings", 1, 1 + TRAINED_SIDE**2, WIDTH)
         grid = places[0, 1:].reshape(TRAINED_SIDE, TRAINED_SIDE, WIDTH)
         grid = jnp.einsum("ih,jw,hwc->ijc", _bicubic(rows), _bicubic(columns), grid)
         tokens += weight(f"{name}.bias", WIDTH)[None, None] + grid.reshape(1, -1, WIDTH)
         whole = weight("embeddings.cls_token", 1, 1, WIDTH) + places[:, :1]
-        return jnp.concatenate([jnp.broadcast_to(whole, (batch, 1, WIDTH)), tokens], 1)
+        return jnp.concatenate([whole + jnp.zeros_like(tokens[:, :1]), tokens], 1)
 
     def block(self, weight: Weight, x: Array, index: int) -> Array:
         name = f"encoder.layer.{index}"
@@ -71,6 +68,12 @@ class DinoV2Small(Pretrained):
     @nn.nowrap
     def _product(self, a: Array, b: Array) -> Array:
         return widen(a.astype(self.dtype) @ b.astype(self.dtype))
+
+
+@on_each_device
+def _patches(pixels: Array, rows: int, columns: int) -> Array:
+    patches = pixels[:, : rows * PATCH, : columns * PATCH].reshape(-1, PATCH, columns, PATCH * 3)
+    return patches.swapaxes(1, 2).reshape(-1, rows * columns, PATCH * PATCH * 3)
 
 
 def _layer_norm(weight: Weight, x: Array, name: str) -> Array:
