@@ -210,8 +210,9 @@ class Steps:
         output, changed = apply(variables, images, hint, mutable=[*mutable, CALLS, PENALTIES])
         output = output.replace(scores=self.task.from_origin(output.scores))
         values = all_losses(self.task, output, changed.get(PENALTIES, {}), batch, step, self.config)
-        if routed := self.anatomy.layers(RoutedLayer):
-            (_, activations), mask, _ = routed[0].within(changed)[CALLS]["calls"][0]
+        routed = self.anatomy.layers(RoutedLayer)
+        if routed and (sown := routed[0].within(changed).get(CALLS)):  # `nn.scan` lets none out
+            (_, activations), mask, _ = sown["calls"][0]
             if activations.size % len(images) == 0:
                 real = jnp.ones_like(activations) if mask is None else mask
                 total, count = (x.reshape(len(images), -1).sum(1) for x in (activations, real))

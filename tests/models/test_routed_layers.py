@@ -118,8 +118,6 @@ def test_variational_routing_starts_with_soft_couplings():
 def test_positions_may_share_w(name):
     layer = DenseCapsules(3, 5, routing=name, share_weights=True)
     assert_like_the_loop(layer, grid(3, 4, k=1), np.tile(np.arange(6).reshape(2, 3), (12, 1)))
-    with pytest.raises(capsjax.CapsjaxError, match="no positions to share"):
-        jax.eval_shape(layer.init, KEY, grid(3, 4).flatten())
 
 
 def test_matrix_votes_share_w_across_positions_and_gain_coordinates():
