@@ -21,8 +21,9 @@ from .ops.losses import spread_loss as spread_loss
 from .ops.self_routing import self_routing as self_routing
 from .ops.variational import variational_routing as variational_routing
 from .runs.configs import load_config as load_config
+from .runs.ensemble import load as load
 from .runs.run import Run as Run
-from .runs.run import load as load
+from .sweeps.api import sweep as sweep
 from .tasks.own_losses import register_loss as register_loss
 from .training.api import train as train
 from .training.estimator import CapsuleClassifier as CapsuleClassifier

@@ -35,7 +35,7 @@ class Stopped(KeyboardInterrupt):
 
 def argument(name: str) -> str:
     """Spells an argument as the user would type it: as a flag in the shell, and bare in Python."""
-    return f"--{name}" if IN_SHELL.get() else f"`{name}`"
+    return f"--{name.replace('_', '-')}" if IN_SHELL.get() else f"`{name}`"
 
 
 def setting(key: str, value: object = None) -> str:

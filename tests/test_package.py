@@ -20,7 +20,7 @@ def test_the_public_names():
         "variational_routing",
         *("register_backbone", "register_loss", "register_routing"),
         *("train", "load_config", "register_model", "Output", "CapsuleClassifier"),
-        *("with_pretrained_weights", "Network", "Run", "__version__"),
+        *("with_pretrained_weights", "Network", "Run", "sweep", "__version__"),
     }
     assert set(capsjax.layers.__all__) == {
         *("ConvCapsules", "Decoder", "DenseCapsules", "PrimaryCapsules"),
@@ -32,12 +32,19 @@ def test_the_public_names():
         *("entropy_by_iteration", "equivariance", "perturbations", "reconstructions"),
         *("routing_steps", "scrambling", "separation", "training_curves"),
         *("roc_curves", "precision_recall_curves", "saliency", "worst_masks", "regression_fit"),
-        "robustness",
+        *("robustness", "reliability"),
     }
     assert set(capsjax.analysis.__all__) == {
         *(prefix + name for name in measured for prefix in ("", "plot_")),
         *("mean_couplings", "plot_coupling_graph", "entropy", "routing_changes"),
-        *("NotApplicable", "load_test_images", "untrained", "plot_signals", "plot_objects"),
+        *(
+            "NotApplicable",
+            "load_test_images",
+            "untrained",
+            "counting_seen",
+            "plot_signals",
+            "plot_objects",
+        ),
     }
     assert all(getattr(capsjax, name) for name in capsjax.__all__)
 
@@ -93,7 +100,18 @@ def test_the_wheel_trains_outside_the_checkout_and_caches_its_programs(tmp_path,
     assert list((tmp_path / "cache" / "capsjax" / "programs").glob("jit_train*"))
 
 
-FLOORS = ["ops", "layers", "models", "tasks", "config", "runs", "training", "analysis", "cli"]
+FLOORS = [
+    "ops",
+    "layers",
+    "models",
+    "tasks",
+    "config",
+    "runs",
+    "training",
+    "analysis",
+    "sweeps",
+    "cli",
+]
 
 
 def test_each_floor_imports_only_from_below_and_no_module_from_a_circle():

@@ -2,6 +2,7 @@
 
 A measurement takes a run from `capsjax.load`, and images as `Run.predict` does. It returns NumPy
 arrays, or raises `NotApplicable`. Its `plot_*` function turns those into a matplotlib figure.
+One that takes labels leaves out the examples that the weights have seen, as `Run.evaluate` does.
 """
 
 from capsjax.analysis.attacks import plot_robustness, robustness
@@ -19,8 +20,9 @@ from capsjax.analysis.outcomes import (
     reconstructions,
 )
 from capsjax.analysis.perturbation import perturbations, plot_perturbations
-from capsjax.analysis.probe import load_test_images, untrained
+from capsjax.analysis.probe import counting_seen, load_test_images, untrained
 from capsjax.analysis.regression_fit import plot_regression_fit, regression_fit
+from capsjax.analysis.reliability import plot_reliability, reliability
 from capsjax.analysis.routing_effect import (
     accuracy_by_iterations,
     capsule_activity,
@@ -49,6 +51,7 @@ __all__ = [
     "capsule_activity",
     "confident_mistakes",
     "confusion_matrix",
+    "counting_seen",
     "entropy",
     "entropy_by_iteration",
     "equivariance",
@@ -67,6 +70,7 @@ __all__ = [
     "plot_precision_recall_curves",
     "plot_reconstructions",
     "plot_regression_fit",
+    "plot_reliability",
     "plot_robustness",
     "plot_roc_curves",
     "plot_routing_steps",
@@ -79,6 +83,7 @@ __all__ = [
     "precision_recall_curves",
     "reconstructions",
     "regression_fit",
+    "reliability",
     "robustness",
     "roc_curves",
     "routing_changes",

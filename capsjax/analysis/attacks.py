@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import by_name, colour, name_runs, panels, styled
-from capsjax.analysis.probe import batch_size, checked_indices, images_to_measure, require_one_class
+from capsjax.analysis.probe import batch_size, labelled, require_one_class
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.models.applying import infer
 from capsjax.models.base import Network
@@ -78,8 +78,8 @@ def robustness(
     attacks are caught, and `steps` is the number that PGD takes.
     """
     require_one_class(run)
-    clean = np.asarray(run.record.preprocessing.scaled(images_to_measure(run, images)))
-    labels, sizes = checked_indices(run, labels, len(clean)), np.array(epsilons, float, ndmin=1)
+    _, pixels, labels, _ = labelled(run, images, labels)
+    clean, sizes = run.record.preprocessing.scaled(pixels), np.array(epsilons, float, ndmin=1)
     if sizes.ndim > 1 or not sizes.size or not (np.isfinite(sizes) & (sizes >= 0)).all():
         raise CapsjaxError(f"`epsilons` is {epsilons}. Give a list of sizes, such as [0.1, 0.2].")
     if steps < 1 or not 0 < reject < 1:
@@ -171,7 +171,7 @@ class Attacker:
         self, images: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
     ) -> tuple[np.ndarray, Verdict, np.ndarray]:
         weights = np.zeros(len(images), np.float32) if weights is None else weights
-        found = _gradient(self.model, self.run.variables, images, labels, weights)
+        found = self.run.call(_gradient, self.model, self.run.variables, images, labels, weights)
         gradient, (scores, errors) = jax.device_get(found)
         signs, rejected = signs_of(scores, errors), np.zeros(len(images), bool)
         if self.calibration:
@@ -217,16 +217,25 @@ def _gradient(
 
 @styled
 def plot_robustness(results: Any) -> Figure:
-    """Takes the result of one run, or a mapping from names to those of several."""
-    figure, (row,) = panels(1, 3, (10, 3.2), sharex=True, sharey=True)
+    """Takes the result of one run, or a mapping from names to those of several.
+
+    It leaves out a panel that would be empty.
+    """
     runs, styles = by_name(results), dict(zip(ATTACKS, ("s:", "o-", "^--"), strict=True))
+    fields = [
+        n for n in (1, 2, 3) if any(np.isfinite([*x[n].values()]).any() for x in runs.values())
+    ]
+    size = 1 + 3 * len(fields), 3.2
+    figure, (row,) = panels(1, len(fields), size, sharex=True, sharey=True)
     titles = "Accuracy under attack", "Successful attacks that are caught", "Fooled, and not caught"
     for index, result in enumerate(runs.values()):
-        for axes, shares in zip(row, result[1:4], strict=True):
-            for name, style in styles.items():
+        for axes, shares in zip(row, (result[n] for n in fields), strict=True):
+            for name, style in list(styles.items())[
+                : 3 if fields[1:] else 2
+            ]:  # the third needs a check
                 label = ATTACKS[name] if index == 0 else None
                 axes.plot(result.epsilons, shares[name], style, c=colour(index), ms=4, label=label)
-    for axes, title in zip(row, titles, strict=True):
+    for axes, title in zip(row, (titles[n - 1] for n in fields), strict=True):
         axes.set(title=title, xlabel="ε, the largest change of a value", ylim=(-0.03, 1.03))
     row[0].yaxis.set_major_formatter(PercentFormatter(1))
     row[0].legend()

@@ -12,6 +12,8 @@ from capsjax.runs.folder import RunFolder
 from capsjax.runs.run import Run
 from capsjax.tasks.base import Metric
 
+RING: Any = {"marker": "o", "ms": 11, "mfc": "none", "mec": "black", "ls": ""}
+
 
 class Curves(NamedTuple):
     """One value for each logged step. Validation is NaN at the steps that had none."""
@@ -23,6 +25,13 @@ class Curves(NamedTuple):
     validation_loss: np.ndarray
     validation_values: np.ndarray
     metric: Metric  # of which those are the values, such as accuracy
+
+    @property
+    def best(self) -> int | None:
+        """This is the row of the best validation, or the last of those that tie."""
+        merits = self.validation_values * (1 if self.metric.higher_is_better else -1)
+        rows = np.flatnonzero(np.isfinite(merits))[::-1]
+        return int(rows[merits[rows].argmax()]) if len(rows) else None
 
 
 def training_curves(run: Run) -> Curves:
@@ -45,15 +54,18 @@ def plot_training_curves(curves: Any) -> Figure:
             axes.plot(run.images_seen, training, color=colour(index), lw=1, alpha=0.55)
             kept = np.isfinite(validation)
             axes.plot(run.images_seen[kept], validation[kept], "o", color=colour(index), ms=4)
+        if (best := run.best) is not None:
+            metrics.plot(run.images_seen[best], run.validation_values[best], **RING)
     losses.set(title="Loss", xlabel="examples seen")
-    metrics.set(title=metric.title[0].upper() + metric.title[1:], xlabel="examples seen")
+    metrics.set(title=metric.heading, xlabel="examples seen")
     metrics.xaxis.set_major_formatter(EngFormatter(sep=""))
     if metric.is_share:
         metrics.yaxis.set_major_formatter(PercentFormatter(1))
     if losses.dataLim.ymax > 8 * losses.dataLim.ymin > 0:
         log_scale(losses)
     keys = [Line2D([], [], color="grey", lw=1), Line2D([], [], color="grey", marker="o", ls="")]
-    corner = "lower right" if metric.higher_is_better else "upper right"
-    metrics.legend(keys, ["training", "validation"], loc=corner)
+    keys += [Line2D([], [], **RING)]
+    names = ["training", "validation", "best validation"] if metrics.lines[2:] else ["training"]
+    metrics.legend(keys[: len(names)], names, loc="best")
     name_runs(figure, runs)
     return figure

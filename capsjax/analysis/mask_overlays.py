@@ -17,8 +17,9 @@ from capsjax.analysis.drawing import (
     styled,
     three_views,
 )
+from capsjax.analysis.probe import labelled
 from capsjax.data.formats.masks import IGNORED, INKS, colours_of
-from capsjax.data.pictures import Pictures
+from capsjax.data.pictures import Chosen, Pictures
 from capsjax.data.preprocess import headers_of, prepare_one
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
@@ -30,6 +31,8 @@ SHOWN_VOLUMES = 3  # each of which takes three places
 SHOWN_SIDE = 192  # pixels, which is as many as the page gives each picture on a sharp screen
 OPACITY = 0.55  # of a mask, through which the image still shows
 MOST_NAMED = 24  # classes in the legend, which has four lines
+# These stay apart for a reader who cannot tell red from green.
+ERRORS = {"missed": (0, 220, 255), "false alarm": (255, 0, 200), "wrong class": (255, 255, 140)}
 
 
 class Overlays(NamedTuple):
@@ -49,22 +52,26 @@ def worst_masks(run: Run, images: Any, masks: Any, count: int = SHOWN) -> Overla
     """Gives the images of the lowest Dice, the worst first. Masks are as `load_test_images`'s."""
     if not isinstance(run.task, Segmentation):
         raise NotApplicable("It needs a run that predicts masks.")
-    pictures, indices = run.pictures(images), [*range(len(run.class_names)), IGNORED]
-    if len(pictures) != len(masks) or not len(masks):
-        raise CapsjaxError("Pass at least one image, and one mask for each.")
-    dice = []
-    for row, (slabs, mask) in enumerate(
-        zip(Segmenting(run, pictures, False, None).slabs(), masks, strict=True)
-    ):
-        scores, mask = np.concatenate(list(slabs)), np.asarray(mask)
-        if mask.shape != scores.shape[:-1] or not np.isin(mask, indices).all():
+    examples = labelled(run, images, masks, _checked_masks)
+    pictures, dice = Chosen(examples.way.pictures, examples.rows), []
+    scored = Segmenting(run, pictures, False, None).slabs()
+    for row, slabs, mask in zip(examples.rows, scored, examples.labels, strict=True):
+        scores = np.concatenate(list(slabs))
+        if mask.shape != scores.shape[:-1]:
             raise CapsjaxError(
-                f"Pass masks of each image's shape, for image {row} {scores.shape[:-1]}, with "
-                "indices into class_names."
+                f"Pass masks of each image's shape: for image {row}, {scores.shape[:-1]}."
             )
         dice.append(run.task.statistics(scores[None], mask[None])["dice"][0])
     rows = np.argsort(dice, kind="stable")[:count]
-    return overlays_of(run, pictures, [np.asarray(masks[x]) for x in rows], np.array(dice), rows)
+    found = overlays_of(run, pictures, list(examples.labels[rows]), np.array(dice), rows)
+    return found._replace(rows=examples.rows[rows])
+
+
+def _checked_masks(run: Run, masks: Any, count: int) -> np.ndarray:
+    indices = [*range(len(run.class_names)), IGNORED]
+    if len(masks) != count or not all(np.isin(x, indices).all() for x in masks):
+        raise CapsjaxError("Pass one mask for each image, with indices into class_names.")
+    return np.fromiter(map(np.asarray, masks), object)
 
 
 def overlays_of(
@@ -107,32 +114,41 @@ def _flat(result: Overlays) -> Iterator[tuple[str, Sequence[np.ndarray], Any]]:
 
 @styled
 def plot_worst_masks(result: Overlays, class_names: Sequence[str]) -> Figure:
-    """Draws each image above its true mask and its predicted one. A volume has three views."""
+    """Draws each image above its true mask, its predicted one, and where those differ.
+
+    A volume has three views.
+    """
     colours, opacity = np.full((256, 3), 255), np.full((256, 1), OPACITY)
     codes = list(result.codes or range(len(class_names)))
     colours[: len(codes)] = colours_of(codes)
     if 0 in codes:  # which would be black, and not show if it is no background
         colours[codes.index(0)] = INKS[-1]
     opacity[[index for index, name in enumerate(class_names) if name == result.background]] = 0
-    titles, columns, seen = [], [], set()
+    titles, columns, seen, wrong, inks = [], [], set(), set(), np.array([*ERRORS.values()])
     for title, (image, true, said), steps in _flat(result):
         picture = as_rgb(image, max(image.shape))
         grey = picture.mean(2, keepdims=True)  # on which every ink shows
         masks = true, np.where(true == IGNORED, true, said)
-        overlaid = (np.uint8(grey + opacity[x] * (colours[x] - grey)) for x in masks)
+        overlaid = [np.uint8(grey + opacity[x] * (colours[x] - grey)) for x in masks]
+        is_empty = [opacity[x, 0] == 0 for x in masks]
+        errors = np.select([masks[0] == masks[1], is_empty[1], is_empty[0]], [-1, 0, 1], 2)
+        overlaid.append(np.uint8(np.where(errors[..., None] < 0, 0.5 * grey, inks[errors])))
+        wrong |= set(np.unique(errors).tolist())
         columns.append([on_a_square(x, SHOWN_SIDE, steps) for x in (picture, *overlaid)])
         titles.append(title)
         seen |= set(np.union1d(*masks).tolist())
     rows = list(zip(*columns, strict=True))
-    figure = gallery(rows, titles, ["image", "true", "predicted"], side=SHOWN_SIDE)
+    figure = gallery(rows, titles, ["image", "true", "predicted", "errors"], side=SHOWN_SIDE)
     names = {index: name for index, name in enumerate(class_names) if name != result.background}
     names[IGNORED] = "ignored"
     shown = sorted(seen & names.keys())[:MOST_NAMED]
-    keys = [
-        Patch(facecolor=colours[x] / 255, edgecolor="grey", label=short(names[x])) for x in shown
+    marks = [
+        (colours[x], short(names[x]) if x == IGNORED else f"class {short(names[x])}") for x in shown
     ]
-    if len(keys) > 1:
-        across = 2 if is_narrow() else 6
+    marks += [(inks[n], f"error: {name}") for n, name in enumerate(ERRORS) if n in wrong]
+    keys = [Patch(facecolor=ink / 255, edgecolor="grey", label=name) for ink, name in marks]
+    if keys:
+        across = 2 if is_narrow() else min(6, int(figure.get_figwidth() / 1.5))
         figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(keys) / across))
         figure.legend(handles=keys, loc="outside lower center", ncols=across)
     return figure

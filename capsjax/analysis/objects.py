@@ -1,6 +1,7 @@
 """Draws where a run found each object in a larger picture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,19 +17,21 @@ MARK = "#ffd23f"  # with a black edge, it shows on dark and light alike
 
 @styled
 def plot_objects(
-    images: Sequence[np.ndarray], located: Located, class_names: Sequence[str], top: int
+    images: Sequence[np.ndarray], located: Any, class_names: Sequence[str], top: int | None = None
 ) -> Figure:
-    """Marks the `top` classes in each of a few images, which `Run.locate` has been given."""
+    """Marks in a few images what `Run.objects` or `Run.locate` found, or the `top` of those."""
+    if isinstance(located, Located):
+        located = [(np.arange(len(class_names)), *x) for x in zip(*located, strict=True)]
     widths = [min(WIDEST, HEIGHT * x.shape[1] / len(x)) for x in images]
     figure, (row,) = panels(1, len(images), (sum(widths) + 0.3, HEIGHT + 0.2), width_ratios=widths)
     edge = [withStroke(linewidth=2.5, foreground="black")]
-    for axes, image, scores, places in zip(row, images, *located, strict=True):
+    for axes, image, (classes, scores, places) in zip(row, images, located, strict=True):
         extent = 0, image.shape[1], len(image), 0
         axes.imshow(as_rgb(image, LARGEST_SIDE), extent=extent, interpolation="nearest")
         for index in np.argsort(-scores, kind="stable")[:top]:
             place, text = (
                 places[index, ::-1],
-                f"{short(class_names[index], 20)}: {scores[index]:.2f}",
+                f"{short(class_names[classes[index]], 20)}: {scores[index]:.2f}",
             )
             axes.plot(*place, "+", color=MARK, ms=11, mew=1.5, path_effects=edge)
             style = {"ha": "center", "color": MARK, "size": 11, "path_effects": edge}

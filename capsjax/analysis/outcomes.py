@@ -13,20 +13,20 @@ from capsjax.analysis.drawing import (
     NARROW_ACROSS,
     gallery,
     is_narrow,
+    is_signal,
     panels,
     short,
     show,
     styled,
 )
 from capsjax.analysis.probe import (
-    checked_labels,
     class_layer,
     classifier,
     gather,
     images_to_measure,
     is_multi_label,
+    labelled,
     require_one_class,
-    scores_of,
 )
 from capsjax.errors import NotApplicable
 from capsjax.layers.notes import Note
@@ -59,15 +59,15 @@ class Reconstructions(NamedTuple):
 def confusion_matrix(run: Run, images: Any, labels: Any) -> np.ndarray:
     """Gives counts, with a row for each true class and a column for each prediction."""
     require_one_class(run)
-    scores = scores_of(run, images)
-    return np.array(classifier(run).confusions(scores, checked_labels(run, labels, len(scores))))
+    examples = labelled(run, images, labels)
+    return np.array(classifier(run).confusions(examples.scores(), examples.labels))
 
 
 def confident_mistakes(run: Run, images: Any, labels: Any, count: int = MISTAKES) -> Mistakes:
     """Gives the wrong predictions with the highest scores, `count` at most."""
-    pixels = images_to_measure(run, images)
-    labels = checked_labels(run, labels, len(pixels))
-    return rank_mistakes(run, pixels, labels, scores_of(run, pixels), count)
+    examples = labelled(run, images, labels)
+    found = rank_mistakes(run, examples.images, examples.labels, examples.scores(), count)
+    return found._replace(rows=examples.rows[found.rows])
 
 
 def rank_mistakes(
@@ -142,7 +142,8 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
     for axes, row, image, label, prediction, score in zip(grid.flat, *mistakes, strict=False):
         show(axes, [[image]])
         true, said = (short(label_text(x, class_names), 12) for x in (label, prediction))
-        axes.set_title(f"image {row}\nis {true}\nsaid {said}\nscore {score:.2f}", fontsize=8)
+        noun = "signal" if is_signal(image) else "image"
+        axes.set_title(f"{noun} {row}\nis {true}\nsaid {said}\nscore {score:.2f}", fontsize=8)
     return figure
 
 

@@ -25,7 +25,7 @@ class Perturbations(NamedTuple):
 
 
 def perturbations(
-    run: Run, image: Any, label: int | None = None, amounts: Any = None
+    run: Run, image: Any, label: int | str | None = None, amounts: Any = None
 ) -> Perturbations:
     """Redraws one image with each amount added to each dimension of a capsule in turn.
 
@@ -52,7 +52,8 @@ def default_amounts(pose: np.ndarray) -> np.ndarray:
 def decode(run: Run, capsules: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Applies the run's `Decoder`."""
     decoder = decoder_of(run)
-    return np.asarray(_decode(decoder.module, decoder.within(run.variables), capsules, labels))
+    variables = decoder.within(run.variables)
+    return np.asarray(run.call(_decode, decoder.module, variables, capsules, labels))
 
 
 @partial(jax.jit, static_argnums=0)

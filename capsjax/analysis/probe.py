@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ from flax import struct, traverse_util
 from jax import Array
 
 from capsjax.data.preprocess import prepare_one
-from capsjax.data.stored import Examples, read_all
-from capsjax.errors import CapsjaxError, NotApplicable
+from capsjax.data.stored import Examples, Originals, Stored, read_all
+from capsjax.errors import CapsjaxError, NotApplicable, listing
 from capsjax.layers import RoutingRule
 from capsjax.layers.notes import CALLS, INTERMEDIATES, KEPT, Note
 from capsjax.layers.routed import TRIAL, Call, RoutedLayer, Trial
@@ -25,7 +26,10 @@ from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.runs.batches import concatenated
+from capsjax.runs.calibration import with_classes
+from capsjax.runs.held_out import unseen_rows, warn_of_seen
 from capsjax.runs.run import Run
+from capsjax.runs.scoring import Resizing
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
 from capsjax.tasks.segmentation import Segmentation
@@ -42,6 +46,18 @@ class Split(NamedTuple):
     labels: np.ndarray  # in the form of `run.predict`'s result
 
 
+class Labelled(NamedTuple):
+    """Holds those of a user's examples that may be scored."""
+
+    rows: np.ndarray  # among all that were given
+    images: np.ndarray
+    labels: np.ndarray
+    way: Resizing
+
+    def scores(self) -> np.ndarray:
+        return self.way.scores()[self.rows]
+
+
 @struct.dataclass
 class Inside(Output):
     """The `Output` of a class layer, with what that layer took."""
@@ -52,7 +68,7 @@ class Inside(Output):
 def load_test_images(run: Run, data: Any = None, split: str | None = None) -> Split:
     """Gives the images and labels that `capsjax evaluate RUN --data DATA --split SPLIT` scores.
 
-    `data` is as for `capsjax.train`. `split` is "train", "validation" or "test".
+    `data` is as for `capsjax.train`. `split` is "train", "validation", "test" or "fold".
     A run that trained on patches gives lists of images and masks at their own sizes.
     """
     examples: Any = run.labelled(data, split).examples
@@ -70,13 +86,36 @@ def in_memory(examples: Examples) -> Split:
 
 
 def classifier(run: Run) -> Classification:
-    if not isinstance(run.task, Classification):
-        raise NotApplicable("It needs a run that tells classes apart.")
-    return run.task
+    return with_classes(run.task)
 
 
 def is_multi_label(run: Run) -> bool:
     return isinstance(classifier(run), MultiLabel)
+
+
+def counting_seen(run: Run) -> Run:
+    """Gives the same run, whose measurements keep the examples that its weights have seen.
+
+    That flatters it, so use this only to look at the training split.
+    """
+    same = copy.copy(run)
+    same.counts_seen = True
+    return same
+
+
+def labelled(run: Run, images: Any, labels: Any, check: Any = None) -> Labelled:
+    """Every measurement of labelled examples starts here, so that none counts one that was seen.
+
+    `check` is like `checked_labels`, for a task without classes.
+    """
+    way = Resizing(run, run.pictures(images), False, True)
+    pixels, rows = _some(way.pixels), np.arange(len(way.pictures))
+    labels = (check or checked_labels)(run, labels, len(rows))
+    if not run.counts_seen:
+        stored = replace(Stored.of(pixels, labels), originals=Originals(way.pictures, labels))
+        rows = unseen_rows(run.folders(), stored, way.to, f"these {way.to.noun}")
+        warn_of_seen(len(rows), len(pixels) - len(rows))
+    return Labelled(rows, pixels[rows], labels[rows], way)
 
 
 def untrained(run: Run) -> Run:
@@ -94,7 +133,10 @@ def untrained(run: Run) -> Run:
 
 def images_to_measure(run: Run, images: Any) -> np.ndarray:
     """Gives unscaled images at the run's size, from whatever `Run.predict` takes."""
-    pixels = run.pixels(images)
+    return _some(run.pixels(images))
+
+
+def _some(pixels: np.ndarray) -> np.ndarray:
     if not len(pixels):
         raise CapsjaxError("There are no images to measure. Pass at least one.")
     return pixels
@@ -124,12 +166,17 @@ def require_images(run: Run) -> None:
 
 
 def checked_indices(run: Run, labels: Any, count: int) -> np.ndarray:
+    """Takes indices into `class_names`, or those names as text."""
     labels, classes = np.asarray(labels), len(run.class_names)
+    labels = labels[:, 0] if labels.shape == (count, 1) else labels
+    if labels.dtype.kind in "UO" and np.isin(labels, run.class_names).all():
+        labels = np.vectorize(run.class_names.index)(labels)
     whole = labels.shape == (count,) and np.issubdtype(labels.dtype, np.integer)
     if not whole or labels.min() < 0 or labels.max() >= classes:
         raise CapsjaxError(
             f"Labels are {labels.dtype} of shape {labels.shape}. Pass one index into class_names, "
-            f"from 0 to {classes - 1}, for each of the {count} images."
+            f"from 0 to {classes - 1}, for each of the {count} images. Or name the classes: "
+            f"{listing(run.class_names)}."
         )
     return labels
 

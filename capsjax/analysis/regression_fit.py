@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import colour, panels, short, styled
+from capsjax.analysis.probe import labelled
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
 from capsjax.tasks.regression import Regression
@@ -24,18 +25,18 @@ def regression_fit(run: Run, images: Any, labels: Any) -> RegressionFit:
     """Predicts each example's targets."""
     if not isinstance(run.task, Regression):
         raise NotApplicable("It needs a run that predicts numbers.")
-    targets, predictions = np.asarray(labels), run.scores(images)
+    examples = labelled(run, images, labels, _checked_targets)
+    return RegressionFit(examples.labels, examples.scores(), np.array(run.task.mean))
+
+
+def _checked_targets(run: Run, labels: Any, count: int) -> np.ndarray:
+    targets, shape = np.asarray(labels), (count, len(run.class_names))
     targets = targets[:, None] if targets.ndim == 1 else targets
-    if (
-        targets.shape != predictions.shape
-        or targets.dtype.kind not in "buif"
-        or not np.isfinite(targets).all()
-    ):
+    if targets.shape != shape or targets.dtype.kind not in "buif" or not np.isfinite(targets).all():
         raise CapsjaxError(
-            f"The targets have shape {targets.shape}. Pass finite numbers of shape "
-            f"{predictions.shape}."
+            f"The targets have shape {targets.shape}. Pass finite numbers of shape {shape}."
         )
-    return RegressionFit(targets, predictions, np.array(run.task.mean))
+    return targets
 
 
 @styled

@@ -62,8 +62,8 @@ def accuracy_by_iterations(
     counts = sorted({1, 2, 3, 4, 5, own}) if counts is None else [int(n) for n in counts]
     if min(counts, default=0) < 1:
         raise CapsjaxError(f"The counts are {counts}. Pass some whole numbers, each 1 or more.")
+    _, images, labels, _ = probe.labelled(run, images, labels)
     equal = probe.predictions_of(run, images, equal=True)
-    labels = probe.checked_labels(run, labels, len(equal))
     variants = [{} if count == own else {"num_iterations": count} for count in counts]
     try:
         predictions = [probe.predictions_of(run, images, **x) for x in variants]
@@ -77,8 +77,8 @@ def accuracy_by_iterations(
 def routing_changes(run: Run, images: Any, labels: Any) -> Changes:
     """Compares the model with itself when every `links.softmax` gives equal couplings."""
     probe.rule_of(run)
+    _, images, labels, _ = probe.labelled(run, images, labels)
     after, before = (probe.predictions_of(run, images, **x) for x in ({}, {"equal": True}))
-    labels = probe.checked_labels(run, labels, len(after))
     matching = probe.classifier(run).matching
     now, then, changed = matching(after, labels), matching(before, labels), ~matching(after, before)
     return Changes(*(float(x.mean()) for x in (changed, now > then, now < then, now, then)))

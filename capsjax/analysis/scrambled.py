@@ -9,8 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import NARROW, arranged, by_name, colour, name_runs, show, styled
 from capsjax.analysis.probe import (
-    checked_labels,
-    images_to_measure,
+    labelled,
     require_images,
     require_one_class,
     scores_of,
@@ -42,8 +41,7 @@ def scrambling(
     """
     require_one_class(run)
     require_images(run)
-    pixels = images_to_measure(run, images)
-    labels = checked_labels(run, labels, len(pixels))
+    _, pixels, labels, _ = labelled(run, images, labels)
     side = min(pixels.shape[1:3])
     if not all(count in range(2, side + 1) for count in tiles):
         raise CapsjaxError(f"Cannot cut {list(tiles)} tiles a side. Pass numbers from 2 to {side}.")

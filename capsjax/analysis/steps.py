@@ -42,7 +42,9 @@ def routing_steps(run: Run, image: Any) -> RoutingSteps:
     if probe.rule_of(run).iterates:
         layer = probe.class_layer(run)
         variables = layer.within(run.variables)
-        parents[:-1] = _stopped_early(layer.module, len(couplings), variables, output.call)
+        parents[:-1] = run.call(
+            _stopped_early, layer.module, len(couplings), variables, output.call
+        )
     poses, scores = (np.concatenate(x) for x in zip(*parents, strict=True))
     directions = poses / np.maximum(np.linalg.norm(poses, axis=-1, keepdims=True), 1e-12)
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from sklearn import metrics
 
 from capsjax.analysis.drawing import is_narrow, panels, short, styled
-from capsjax.analysis.probe import checked_labels, classifier, scores_of
+from capsjax.analysis.probe import classifier, labelled
 from capsjax.errors import NotApplicable
 from capsjax.runs.run import Run
 
@@ -43,25 +43,25 @@ class Curves(NamedTuple):
 
 
 def roc_curves(run: Run, images: Any, labels: Any) -> list[Curve]:
-    """Gives a curve for each class that occurs, or of two classes, for the positive one."""
+    """Gives a curve for each class that occurs, or if one is named as positive, for that."""
     return _measured(run, images, labels).roc
 
 
 def precision_recall_curves(run: Run, images: Any, labels: Any) -> list[Curve]:
-    """Gives a curve for each class that occurs, or of two classes, for the positive one."""
+    """Gives a curve for each class that occurs, or if one is named as positive, for that."""
     return _measured(run, images, labels).precision_recall
 
 
 def _measured(run: Run, images: Any, labels: Any) -> Curves:
-    scores = scores_of(run, images)
-    return curves_from(run, scores, checked_labels(run, labels, len(scores)))
+    examples = labelled(run, images, labels)
+    return curves_from(run, examples.scores(), examples.labels)
 
 
 def curves_from(run: Run, scores: np.ndarray, labels: np.ndarray) -> Curves:
     task, found = classifier(run), Curves([], [])
     columns = task.marks(labels).T, task.marks(task.predict(scores)).T, task.rankings(scores).T
     for label, (true, said, ranking) in enumerate(zip(*columns, strict=True)):
-        if true.all() or not true.any() or (task.is_binary and label != task.positive):
+        if true.all() or not true.any() or (task.positive_class and label != task.positive):
             continue
         x, y, _ = metrics.roc_curve(true, ranking)
         recall = said[true].mean()

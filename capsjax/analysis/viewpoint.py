@@ -23,9 +23,8 @@ from capsjax.analysis.drawing import (
     styled,
 )
 from capsjax.analysis.probe import (
-    checked_labels,
     gather,
-    images_to_measure,
+    labelled,
     require_images,
     require_one_class,
 )
@@ -40,6 +39,7 @@ TRANSFORMATIONS = {
     "scale": (1.0, 0.1, "factor"),
 }
 STEPS, PEERS = 5, 8
+LABEL_GAP = 15  # points from the end of a path to the middle of its label, which clears the dot
 
 
 class Equivariance(NamedTuple):
@@ -66,8 +66,7 @@ def equivariance(
         raise CapsjaxError(f"Cannot {transformation!r}. Pass one of {', '.join(TRANSFORMATIONS)}.")
     require_one_class(run)
     require_images(run)
-    pixels = images_to_measure(run, images)
-    labels = checked_labels(run, labels, len(pixels))
+    _, pixels, labels, _ = labelled(run, images, labels)
     neutral, step, _ = TRANSFORMATIONS[transformation]
     width = pixels.shape[2]
     if amounts is None:
@@ -160,9 +159,16 @@ def _draw_paths(axes: Axes, result: Any, ink: str) -> None:
     x, y = np.moveaxis(moves @ plane.T, -1, 0)
     axes.plot(x[:, 1:], y[:, 1:], color=ink, lw=0.7, alpha=0.3)
     axes.plot(x[:, 0], y[:, 0], color=ink, marker="o", ms=3)
-    for end in (0, -1):
-        label, place = f"{round(result.amounts[end], 2):g}", (x[end, 0], y[end, 0])
-        axes.annotate(label, place, (3, 4), textcoords="offset points", color=ink)
+    for end, inner in (0, 1), (-1, -2):  # each label lies beyond its end, and above any dot
+        label, place = (
+            f"{round(result.amounts[end], 2):g}".replace("-", "−"),
+            (x[end, 0], y[end, 0]),
+        )
+        outward = np.subtract(place, (x[inner % len(x), 0], y[inner % len(x), 0]))
+        offset = LABEL_GAP * outward / (np.linalg.norm(outward) or 1)
+        box = {"fc": "white", "ec": "none", "pad": 1}
+        style: Any = {"ha": "center", "va": "center", "color": ink, "bbox": box, "zorder": 9}
+        axes.annotate(label, place, offset, textcoords="offset points", **style)
     axes.set_aspect("equal", "datalim")
-    axes.margins(0.12)
+    axes.margins(0.18)
     axes.locator_params(nbins=5)

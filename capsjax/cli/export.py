@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import capsjax
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, listing
 from capsjax.files import refuse_to_replace, replacing
 
 LITERT = (".tflite", ".litert")
@@ -47,33 +47,28 @@ def run(arguments: argparse.Namespace) -> None:
 
     import jax
 
-    from capsjax.runs.exporting import as_litert, as_stablehlo
+    from capsjax.runs.exporting import as_litert, as_stablehlo, description
 
     trained, litert = capsjax.load(arguments.run), file.suffix.lower() in LITERT
-    names, batch = trained.class_names, 1 if litert else "batch"
     content = (as_litert if litert else as_stablehlo)(trained)
     file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as stream:
         stream.write(content)
-    scaling = "in [0, 1]"
-    if trained.record.preprocessing.each_standardised:
-        scaling = "less the whole volume's mean, over its standard deviation"
-    elif trained.record.preprocessing.keeps_floats:
-        scaling = f"as (x - mean) / deviation, both of which are in {trained.path / 'run.json'}"
+    about = description(trained)
     inputs, outputs = (
-        ", ".join(map(str, (batch, *shape)))
+        ", ".join(map(str, ("batch", *shape)))
         for shape in (trained.image_shape, trained.anatomy.output.scores.shape[1:])
     )
     print(
         f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
-        f"Input    float32 ({inputs}), {scaling}\n"
-        f"Output   scores ({outputs}) for: {', '.join(names)}"
+        f"Input    float32 ({inputs}): {about['input']}\n"
+        f"Output   float32 ({outputs}): {about['output']}, for {listing(trained.class_names, 20)}\n"
+        f"Details  zipfile.ZipFile({str(file)!r}).read('capsjax.json')"
     )
     if litert:
         print(
             f"Run it   ai_edge_litert.interpreter.Interpreter({str(file)!r})"
-            ".get_signature_runner()(images=image)\n"
-            f"Classes  and preprocessing: zipfile.ZipFile({str(file)!r}).read('capsjax.json')\n"
+            ".get_signature_runner()(images=images)\n"
             "Needs    pip install ai-edge-litert"
         )
     else:

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 import capsjax
-from capsjax.cli.predict import add_resize
+from capsjax.cli.evaluate import SPLITS
+from capsjax.cli.predict import add_positive_class, add_resize
 from capsjax.errors import CapsjaxError
 from capsjax.files import refuse_to_replace, replace_text
 
@@ -15,10 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="X", help="the run's data, moved; or other data with the same classes")
     add(
         "--split",
-        choices=("train", "validation", "test"),
+        choices=SPLITS,
         help="which of the run's splits to show (default: test); choose settings on validation",
     )
-    add("--compare", metavar="OTHER_RUN", type=Path, help="lay this run, such as a CNN, over RUN")
+    add("--compare", metavar="OTHER_RUN", type=Path, help="set this run, such as a CNN, beside RUN")
     add(
         "--image",
         metavar="N",
@@ -35,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", metavar="FILE", type=Path, help="default: RUN/report.html")
     add("--figures", metavar="FOLDER", type=Path, help="also save each plot there, as PNG")
+    add("--explain", metavar="NAME", help="the class or target whose evidence is to be mapped")
     add_resize(parser)
+    add_positive_class(parser)
     add("--force", action="store_true", help="replace that page and those plots if they exist")
 
 
@@ -51,28 +54,23 @@ def run(arguments: argparse.Namespace) -> None:
     from capsjax.analysis.report import page
     from capsjax.analysis.report.findings import PLOTS
     from capsjax.analysis.report.subject import Subject
-    from capsjax.ops.precision import products_at
 
     if arguments.figures:
         for name in PLOTS:
             refuse_to_replace(arguments.figures / f"{name}.png", arguments.force)
-    trained, other = (
-        capsjax.load(arguments.run),
+    subject = Subject(
+        capsjax.load(arguments.run, arguments.positive_class),
         arguments.compare and capsjax.load(arguments.compare),
+        arguments.data,
+        arguments.image,
+        arguments.examples,
+        arguments.split,
+        arguments.resize,
+        arguments.explain,
     )
-    with products_at(trained.config.precision):
-        subject = Subject(
-            trained,
-            other,
-            arguments.data,
-            arguments.image,
-            arguments.examples,
-            arguments.split,
-            arguments.resize,
-        )
-        for folder in filter(None, (file.parent, arguments.figures)):
-            folder.mkdir(parents=True, exist_ok=True)
-        findings = page.measure(subject)
+    for folder in filter(None, (file.parent, arguments.figures)):
+        folder.mkdir(parents=True, exist_ok=True)
+    findings = page.measure(subject)
     replace_text(file, page.render(subject, findings))
     print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). Open it in a browser.")
     if arguments.figures:

@@ -1,18 +1,12 @@
 """Trains variants of a config over several seeds or folds, and ranks them on validation."""
 
 import argparse
-import itertools
 import shlex
 from pathlib import Path
 
 from capsjax.cli.process import keep_freed_memory
 from capsjax.cli.train import default_workdir
-from capsjax.errors import CapsjaxError, listing
-from capsjax.files import replacing
-from capsjax.tables import csv_text, latex_text, markdown_text
-
-Settings = dict[str, str]
-SUFFIXES = (".md", ".csv", ".predictions.csv", ".tex", ".pdf", ".png")  # of all that it may write
+from capsjax.errors import CapsjaxError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,84 +60,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    seeds, folds = arguments.seeds, arguments.folds
-    for name, value, least in (("seeds", seeds, 1), ("folds", folds, 2)):
-        if value is not None and value < least:
-            raise CapsjaxError(f"--{name} is {value}. It must be {least} or more.")
-    variants = _grid(arguments.vary) if arguments.vary or not arguments.variant else []
-    variants += map(_settings, arguments.variant)
-    keep_freed_memory()
-
-    from capsjax.analysis.sweeps import curves_as_files, metrics_named, with_robustness
-    from capsjax.training import sweep_results as results
-    from capsjax.training.sweep import Sweep
-
-    pairs = results.pairs_against(variants, list(map(_settings, arguments.against)))
-    if not pairs and not folds and seeds != 1:
-        pairs = [(index, 0) for index in range(1, len(variants))]
+    vary, tune = _axes(arguments.vary), _axes(arguments.tune)
+    variants, against = (list(map(_settings, x)) for x in (arguments.variant, arguments.against))
+    metrics = (arguments.metrics or "").lower().replace(",", " ").split()
     default = f"{default_workdir(arguments.config, arguments.overrides)}-sweep"
     folder = Path(arguments.workdir or default).expanduser()
-    sweep = Sweep(
-        arguments.config, arguments.overrides, folder, seeds or (1 if folds else 3), folds
-    )
-    trials = _grid(arguments.tune)
-    sweep.check(variants, trials)
-    headline = sweep.task.headline
-    names = (arguments.metrics or headline.name).lower().replace(",", " ").split()
-    chosen = metrics_named(names, sweep.task)
-    rows = [with_robustness(row, chosen) for row in sweep.run(variants, trials)]
-    metrics, paper = (
-        tuple(dict.fromkeys([*sweep.task.metrics, *chosen])),
-        results.paper_table(rows, chosen),
-    )
+    keep_freed_memory()
 
-    page = markdown_text(results.readable_table(rows, headline))
-    texts = {".csv": csv_text(results.metrics_table(rows, metrics)), ".tex": latex_text(paper)}
-    if arguments.metrics:
-        page += f"\nOn the test split:\n\n{markdown_text(paper)}"
-    if folds:
-        page += f"\nOver {folds} folds:\n\n{markdown_text(results.folds_table(rows, metrics))}"
-        texts[".predictions.csv"] = csv_text(results.predictions_table(rows))
-    if pairs:
-        for metric in chosen:
-            differences = markdown_text(results.differences_table(rows, pairs, metric))
-            of = f", in {metric.title}" if arguments.metrics else ""
-            page += f"\nPaired by {'fold' if folds else 'seed'}{of}:\n\n{differences}"
-    print(f"\n{page}")
-    contents = {
-        suffix: text.encode(errors="backslashreplace")
-        for suffix, text in ({".md": page} | texts).items()
-    }
-    finished = any(row.seeds for row in rows)
-    _write_results(folder, contents | (curves_as_files(rows, headline) if finished else {}))
-    if not finished:
-        raise CapsjaxError("Every variant diverged. Lower the learning rate.")
+    from capsjax.sweeps.api import compare
+    from capsjax.sweeps.running import Sweep
+
+    runs = Sweep(arguments.config, arguments.overrides, folder, arguments.seeds, arguments.folds)
+    compare(runs, vary, variants, tune, against, metrics)
 
 
-def _write_results(folder: Path, contents: dict[str, bytes]) -> None:
-    """Writes the results, and keeps any others that are there under a numbered name."""
-    files = {folder / f"results{suffix}": content for suffix, content in contents.items()}
-    if any(file.exists() and file.read_bytes() != content for file, content in files.items()):
-        names = (f"results-{number}" for number in itertools.count(1))
-        name = next(name for name in names if not any(folder.glob(f"{name}.*")))
-        for file in filter(Path.exists, (folder / f"results{x}" for x in SUFFIXES)):
-            file.rename(file.with_name(name + file.name.removeprefix("results")))
-        print(f"The earlier results are now {name}.md, {name}.csv and so on.")
-    for file, content in files.items():
-        with replacing(file) as stream:
-            stream.write(content)
-    print(f"Wrote {listing(file.name for file in files)} in {folder}.")
-
-
-def _grid(axes: list[str]) -> list[Settings]:
-    pairs = [_pair(axis) for axis in axes]
+def _axes(texts: list[str]) -> dict[str, list[str]]:
+    pairs = [_pair(text) for text in texts]
     if len(dict(pairs)) < len(pairs):
         raise CapsjaxError("A key is given twice. List all its values at once, as KEY=A,B,C.")
-    choices = [[(key, value.strip()) for value in values.split(",")] for key, values in pairs]
-    return [dict(choice) for choice in itertools.product(*choices)]
+    return {key: [value.strip() for value in values.split(",")] for key, values in pairs}
 
 
-def _settings(text: str) -> Settings:
+def _settings(text: str) -> dict[str, str]:
     words = shlex.shlex(text, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", ""  # a name may have # or \\
     try:

@@ -1,8 +1,8 @@
 """Networks that train on single objects, and then find several in a larger picture.
 
 Every position of the feature map gives its evidence for each class through the same weights. In a
-larger picture, the head looks at each window of the training images' size, and a class gets the
-score of its best window.
+larger picture, the head looks at each window of the training images' size. It gives each class a
+score there, and a place where the evidence for it is densest.
 """
 
 from collections.abc import Mapping
@@ -25,6 +25,9 @@ from capsjax.ops.capsules import Capsules, length, widen
 from capsjax.ops.windows import Size
 
 MOST_STEPS = 8  # in which a window moves across its own side. Finer ones would only cost more.
+# Evidence is blurred by a bell of this deviation, as a share of a window's side. That joins the
+# parts of one object, and keeps apart two objects that touch.
+BLUR = 1 / 5
 FIRST_EVIDENCE = -4  # a softplus makes it 1/50, so that the 49 positions of a digit start at 1
 
 
@@ -81,12 +84,38 @@ class Scanning(Blocks):
         return views.reshape(-1, *window)
 
 
-def _places(images: Array, grid: tuple[int, ...], positions: Array, weights: Array) -> Array:
-    """Gives the weighted mean of some positions' centres, in pixels along each axis."""
-    centres = (np.indices(grid).reshape(len(grid), -1).T + 0.5) * images.shape[1:-1] / grid
-    weights = weights + 1e-12  # so that a class with no evidence gets the middle of its window
-    total = jnp.einsum("bcp,bcpa->bca", weights, jnp.asarray(centres, jnp.float32)[positions])
-    return total / weights.sum(-1, keepdims=True)
+def _places(images: Array, grid: tuple[int, ...], windows: Array, evidence: Array) -> Array:
+    """Gives the peak of the evidence in each window, in pixels: (batch, n, classes, axes).
+
+    A plain mean would lie between two objects, so this takes the mean around the densest position.
+
+    Args:
+      windows: (batch, n, *window), as from `Scanning._windows`. The first axis may be 1.
+      evidence: (batch, n, positions in a window, classes).
+    """
+    sides = windows.shape[2:]
+    within = np.indices(sides).reshape(len(sides), -1).T
+    bell = np.exp(-0.5 * np.sum(((within[:, None] - within) / sides / BLUR) ** 2, -1), dtype="f")
+    evidence = evidence.swapaxes(2, 3) + 1e-12  # so that a class with none gets the middle
+    weights = evidence * jnp.asarray(bell)[(evidence @ bell).argmax(-1)]
+    places = weights @ within.astype("f") / weights.sum(-1, keepdims=True)
+    corners = jnp.stack(jnp.unravel_index(lax.collapse(windows, 2)[..., :1], grid), -1)
+    return (corners + places + 0.5) * np.divide(images.shape[1:-1], grid, dtype="f").reshape(
+        1, 1, 1, -1
+    )
+
+
+def _located(
+    images: Array, grid: tuple[int, ...], windows: Array, scores: Array, weigh: Any
+) -> Output:
+    """`scores` are (batch, windows, classes), and `weigh` gives the evidence in some windows.
+
+    Weighing every window is slow, and is compiled away unless a caller reads `Output.windows`.
+    """
+    best, each = (
+        _places(images, grid, x, weigh(x)) for x in (windows[scores.argmax(1)], windows[None])
+    )
+    return Output(scores.max(1), places=jnp.einsum("bcca->bca", best), windows=(scores, each))
 
 
 class ObjectCapsules(Scanning):
@@ -136,16 +165,16 @@ class ObjectCapsules(Scanning):
             flat = (x.reshape(batch, -1, *x.shape[1 + len(grid) :]) for x in children)
             return Capsules(*(lax.collapse(x[rows, positions], 0, 2) for x in flat))
 
-        scores = layer(inside(windows[None])).activations.reshape(batch, -1, count)
-        best = windows[scores.argmax(1)]
+        def weigh(positions: Array) -> Array:
+            """A child supports a class by its coupling times its vote along the class's pose."""
+            parents, votes, couplings = layer.inspect(inside(positions))
+            support = jnp.einsum("nijd,njd->nij", votes, parents.poses)
+            support = support if couplings is None else support * couplings[:, -1]
+            shape = batch, positions.shape[1], -1, self.primary_types, count
+            return nn.relu(support.reshape(shape).sum(3))
 
-        # A child supports a class by its coupling times its vote along the class's pose.
-        parents, votes, couplings = layer.inspect(inside(best))
-        support = jnp.einsum("nijd,njd->nij", votes, parents.poses)
-        support = support if couplings is None else support * couplings[:, -1]
-        support = support.reshape(batch, count, -1, self.primary_types, count).sum(3)
-        own = nn.relu(jnp.einsum("bcpc->bcp", support))
-        return Output(scores.max(1), places=_places(images, grid, best.reshape(own.shape), own))
+        scores = layer(inside(windows[None])).activations.reshape(batch, -1, count)
+        return _located(images, grid, windows, scores, weigh)
 
 
 class PositionScores(Scanning):
@@ -173,16 +202,17 @@ class PositionScores(Scanning):
             raise CapsjaxError(f"The pool is {self.pool!r}. Choose from {listing(POOLS)}.")
         x = nn.relu(self.dense("hidden", self.hidden_width)(self._features(images, train)))
         grid, logits = x.shape[1:-1], widen(self.dense("classes", self.num_classes)(x))
-        logits = logits.reshape(len(x), -1, self.num_classes).swapaxes(1, 2)
+        logits = logits.reshape(len(x), -1, self.num_classes)
         if not locate:
-            pooled = POOLS[self.pool](logits, -1)
+            pooled = POOLS[self.pool](logits, -2)
             return Output(nn.sigmoid(pooled), logits=pooled)
-        windows = self._windows(images, grid)
-        positions = jnp.asarray(windows.reshape(len(windows), -1))
-        pooled = POOLS[self.pool](logits[..., positions], -1)
-        best = positions[pooled.argmax(-1)]
-        weights = nn.softmax(jnp.take_along_axis(logits, best, -1))
-        return Output(nn.sigmoid(pooled.max(-1)), places=_places(images, grid, best, weights))
+        windows, rows = jnp.asarray(self._windows(images, grid)), np.arange(len(x))[:, None, None]
+
+        def inside(positions: Array) -> Array:
+            return logits[rows, lax.collapse(positions, 2)]
+
+        scores = nn.sigmoid(POOLS[self.pool](inside(windows[None]), -2))
+        return _located(images, grid, windows, scores, lambda x: nn.softplus(inside(x)))
 
 
 def _require_classes(network: Scanning) -> None:

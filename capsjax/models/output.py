@@ -1,5 +1,7 @@
 """What every model returns."""
 
+from typing import Any
+
 from flax import struct
 from jax import Array
 
@@ -26,3 +28,4 @@ class Output:
     couplings: Array | None = None  # (batch, iterations, children, classes)
     logits: Array | None = None  # (batch, classes)
     places: Array | None = None  # where each class lies, in pixels: (batch, classes, axes)
+    windows: Any = None  # a pair of scores and places, each with a second axis of windows

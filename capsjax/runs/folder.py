@@ -4,11 +4,11 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import numpy as np
@@ -21,17 +21,20 @@ from capsjax.data.plan import PLAN, Plan, read_plan
 from capsjax.data.planned import Planned, opener_for
 from capsjax.errors import CapsjaxError, argument, warn
 from capsjax.files import replace_text, replacing
+from capsjax.runs.calibration import Validated
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.configs import stored_config
 from capsjax.runs.novelty import Calibration
 from capsjax.runs.old_formats.format_1 import opener_then
-from capsjax.runs.old_formats.settings import plan_then
+from capsjax.runs.old_formats.settings import plan_then, upgraded_summary
 from capsjax.runs.record import FORMAT_VERSION, Record
 from capsjax.runs.seen import Trained, as_arrays, from_arrays
+from capsjax.tasks.probabilities import Platt
 
+T = TypeVar("T")
 METRICS, PREDICTIONS, GROUPS = "metrics.jsonl", "predictions.csv", "groups.csv"
 ROBUSTNESS, _SEEN, _NOVELTY = "robustness.json", "trained.npz", "novelty.json"
-_LOCK = ".lock"
+_VALIDATED, _LOCK = "probabilities.npz", ".lock"
 _NO_CONTENT = re.compile(rf"{_LOCK}|run\.json\.(\w+\.)?tmp|\.DS_Store")
 
 
@@ -96,7 +99,7 @@ class RunFolder:
         self, config: ConfigDict, record: Record, data: Dataset, history: list[Trained]
     ) -> None:
         """Marks the run unfinished, and records what it trains."""
-        for name in ("summary.json", PREDICTIONS, GROUPS, ROBUSTNESS, _NOVELTY):
+        for name in ("summary.json", PREDICTIONS, GROUPS, ROBUSTNESS, _NOVELTY, _VALIDATED):
             (self.path / name).unlink(missing_ok=True)
         if not self.is_run():  # which marks the folder as ours
             self.write("run.json", record.to_json())
@@ -165,15 +168,37 @@ class RunFolder:
     def held_out(self) -> dict[str, list]:
         return self._read("splits.json")
 
+    def validation_examples(self) -> int:
+        """Gives 0 if the folder does not say, as an older one may not."""
+        if self.has_table() and (self.path / EXAMPLES).is_file():
+            return len(self.planned().table.used("validation"))
+        return len(self.held_out().get("validation", ()))
+
     def history(self) -> list[Trained] | None:
         """Gives what the weights were trained on, unless the folder is too old to say."""
-        if not (self.path / _SEEN).exists():
+        return self._arrays(_SEEN, from_arrays)
+
+    def validated(self) -> Validated | None:
+        def parse(x: Mapping[str, np.ndarray]) -> Validated:
+            platt = Platt(float(x["slope"]), tuple(x["offsets"].tolist()), bool(x["compete"]))
+            return Validated(int(x["step"]), x["scores"], x["present"], platt)
+
+        return self._arrays(_VALIDATED, parse)
+
+    def store_validated(self, validated: Validated) -> None:
+        arrays = validated._asdict()
+        arrays |= arrays.pop("platt")._asdict()
+        with replacing(self.path / _VALIDATED) as file:
+            np.savez(file, **arrays)
+
+    def _arrays(self, name: str, parse: Callable[[Any], T]) -> T | None:
+        if not (self.path / name).exists():
             return None
         try:
-            with np.load(self.path / _SEEN, allow_pickle=False) as arrays:
-                return from_arrays(arrays)
+            with np.load(self.path / name, allow_pickle=False) as arrays:
+                return parse(arrays)
         except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
-            raise self._damaged(_SEEN) from None
+            raise self._damaged(name) from None
 
     def calibration(self) -> Calibration | None:
         if not (self.path / _NOVELTY).exists():
@@ -194,7 +219,9 @@ class RunFolder:
 
     def summary(self) -> dict[str, Any] | None:
         """It is None until the run has finished."""
-        return self._read("summary.json") if (self.path / "summary.json").exists() else None
+        if not (self.path / "summary.json").exists():
+            return None
+        return upgraded_summary(self._read("summary.json"), self.record().task)
 
     def metrics(self) -> list[dict[str, float]]:
         """Gives the logged lines, less damaged ones and any that a trainer has yet to finish."""

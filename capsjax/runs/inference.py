@@ -44,8 +44,18 @@ class Inference:
         self._prepared: tuple[int, list[Any], Any] = 0, [], {}
 
     @property
+    def members(self) -> list[Any]:
+        """These are the networks whose scores are averaged, which for one run is just itself."""
+        return [self]
+
+    @property
     def anatomy(self) -> Anatomy:
         return dissect(self.model, self.image_shape, self.task.num_outputs)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Whatever applies the network, or a part of it, goes through this for its precision."""
+        with products_at(self.config.precision):
+            return function(*arguments)
 
     def batches(
         self,
@@ -55,7 +65,7 @@ class Inference:
         size: int = 0,
         remember: bool = False,
     ) -> Iterator[Any]:
-        """Gives what a compiled `function` makes of each batch, at the run's precision.
+        """Gives what a compiled `function` makes of each batch.
 
         A frozen backbone's features come from the cache, and `remember` keeps new ones for later.
         """
@@ -65,9 +75,10 @@ class Inference:
 
         def apply(batch: np.ndarray) -> Any:
             features = self.frozen_features and self.frozen_features.of(batch, remember)
-            with products_at(self.config.precision):
-                images = self.record.preprocessing.scaled(batch)
-                return function(self.model, self.variables | self.anatomy.given(features), images)
+            images = self.record.preprocessing.scaled(batch)
+            return self.call(
+                function, self.model, self.variables | self.anatomy.given(features), images
+            )
 
         return in_batches(apply, self.inverted(pixels, invert), size)
 
@@ -116,8 +127,11 @@ def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Any:
     return value
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnames=("model", "each"))
 @for_platform
-def places_and_scores(model: nn.Module, variables: Any, images: Array) -> tuple[Array, Array]:
+def windows_of(model: nn.Module, variables: Any, images: Array, each: bool) -> tuple[Array, Array]:
+    """Gives scores (batch, windows, classes) and their places: of `each` window, if the network
+    can, and else of each class's best, which is quicker."""
     output = infer(model, variables, images, locate=True)
-    return output.scores, output.places
+    best = output.scores[:, None], output.places[:, None]
+    return output.windows if each and output.windows else best

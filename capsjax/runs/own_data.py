@@ -84,11 +84,13 @@ def history_of(folder: RunFolder, own: Dataset | None = None) -> list[Trained]:
 
     An older folder needs its `own` data for that, and may otherwise know less, or nothing.
     """
-    if history := folder.history():
+    if (history := folder.history()) and folder.has_table():
         return history
     with held_back(), suppress(OtherData):
         own = own or own_data(folder)
-    history = [Trained.of(own)] if own else old_tables.trained_then(folder)
+    if history:
+        return [history[0].with_verdicts(own), *history[1:]] if own else history
+    history = [Trained.of(own).with_verdicts(own)] if own else old_tables.trained_then(folder)
     source = RunFolder(folder.config().init_from or folder.path)
     started_there = source.is_run() and not source.path.samefile(folder.path)
     return history + (history_of(source) if started_there else [])

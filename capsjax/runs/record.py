@@ -77,7 +77,8 @@ def network_for(config: ConfigDict, task: Task, to: Preprocessing) -> nn.Module:
 
 
 def stored_form(task: Task) -> dict[str, Any]:
-    return {"name": TASKS.name_of(type(task)), **dataclasses.asdict(task)}
+    fields = {x.name: getattr(task, x.name) for x in dataclasses.fields(task) if x.repr}
+    return {"name": TASKS.name_of(type(task)), **fields}
 
 
 def task_from(stored: dict[str, Any]) -> Task:

@@ -1,8 +1,10 @@
 """A trained model, opened from its run folder."""
 
+import copy
 import os
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -11,17 +13,24 @@ from capsjax.data.pictures import Pictures
 from capsjax.data.planner import labelled_arrays, pictures_to_predict
 from capsjax.data.preprocess import prepare
 from capsjax.data.stored import pieces_of
-from capsjax.errors import IN_SHELL, CapsjaxError, NotApplicable, argument, warn
+from capsjax.errors import IN_SHELL, CapsjaxError, NotApplicable, argument, held_back
+from capsjax.runs.batches import concatenated
+from capsjax.runs.calibration import Validated, with_classes, with_positive_class
 from capsjax.runs.checkpoints import fit, kept_state
 from capsjax.runs.features import FrozenFeatures
 from capsjax.runs.folder import RunFolder
-from capsjax.runs.held_out import Scorable, examples_to_score, keys_to_score, only_unseen
+from capsjax.runs.held_out import (
+    Scorable,
+    examples_to_score,
+    keys_to_score,
+    only_unseen,
+    warn_of_seen,
+)
 from capsjax.runs.inference import Inference
-from capsjax.runs.locating import Located
+from capsjax.runs.locating import Located, Objects, distinct_objects
 from capsjax.runs.novelty import Calibration, require_novelty, signs_of
 from capsjax.runs.old_formats.settings import variables_then
 from capsjax.runs.scoring import Locating, scoring
-from capsjax.runs.seen import WHY
 from capsjax.tasks.assessment import assess
 from capsjax.tasks.base import Statistics
 
@@ -45,24 +54,40 @@ class Run(Inference):
       summary: what summary.json holds, or None if the run has not finished.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    counts_seen = False  # whether `capsjax.analysis` keeps the examples that the weights have seen
+
+    def __init__(self, path: str | os.PathLike[str], positive_class: str | None = None) -> None:
         folder = RunFolder(path)
         super().__init__(record=folder.record(), config=folder.config())
         self.path, self.summary = folder.path, folder.summary()
         self._reading = keys_to_score(folder), folder.plan()
         self.class_names = list(self.task.class_names)
+        if positive_class is not None:
+            self.task = with_classes(self.task).about(
+                str(positive_class), argument("positive_class")
+            )
         tree = folder.checkpoints.restore()
         state = kept_state(tree)
         shapes = variables_then(self.record.first_format, self.anatomy.variables)
         self.variables = jax.device_put(fit(shapes, state["variables"], self.path))
         self.step, self.last_step = int(state["step"]), int(tree["state"]["step"])
         self._calibration: Calibration | None = None
+        self._validated: Validated | None = None
         if self.anatomy.backbone and self.anatomy.frozen_work:
             of_data = self.record.preprocessing, self.config.precision, self.record.fingerprint
             self.frozen_features = FrozenFeatures(self.anatomy.backbone, self.variables, *of_data)
 
     def __repr__(self) -> str:
         return f"<capsjax run of {self.config.model.name} at step {self.step}, in {self.path}>"
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """This says whose weights these are, for JSON, and `title` says it in words."""
+        return {"step": self.step}
+
+    @property
+    def title(self) -> str:
+        return f"Step {self.step}"
 
     def evaluate(
         self,
@@ -72,6 +97,7 @@ class Run(Inference):
         groups: Any = None,
         invert: bool = False,
         resize: bool | None = None,
+        threshold: float | None = None,
     ) -> dict[str, Any]:
         """Gives the metrics of `capsjax evaluate --format=json` for these labelled images.
 
@@ -79,6 +105,7 @@ class Run(Inference):
         masks. Where the classes have words or colours for names, indices into `class_names` will do
         too. With `groups`, such as each image's patient, the intervals resample those.
         Images that the run has trained on are left out, and counted as "left_out".
+        `threshold` is as for `predict`.
         """
         if not len(pictures := self.pictures(images)):
             raise CapsjaxError("There are no images to score. Pass at least one.")
@@ -90,20 +117,22 @@ class Run(Inference):
                     f"`groups` has shape {part.groups.shape}. Give one for each of the "
                     f"{len(part):,} images."
                 )
-        _, examples, left_out, _ = only_unseen(RunFolder(self.path), part, "these images")
-        if left_out:
-            warn(f"Leaving out {left_out:,} of {len(part):,} examples, since {WHY}.")
-        statistics = self.statistics_of(examples, invert=invert, resize=resize)
-        measured = assess(self.task, statistics, examples.labels, examples.identity.groups)
+        run = self.calibrated(threshold)
+        _, examples, left_out, _ = only_unseen(self.folders(), part, "these images")
+        warn_of_seen(len(part) - left_out, left_out)
+        statistics = run.statistics_of(examples, invert=invert, resize=resize)
+        measured = assess(run.task, statistics, examples.labels, examples.identity.groups)
         return {"left_out": left_out, **measured}
+
+    def folders(self, other: "Run | None" = None) -> list[RunFolder]:
+        return [RunFolder(x.path) for run in (self, other) if run for x in run.members]
 
     def labelled(
         self, data: Any = None, split: str | None = None, other: "Run | None" = None
     ) -> Scorable:
         """Gives the examples that `capsjax evaluate --data --split` scores, less any that the
         `other` run has seen."""
-        others = RunFolder(other.path) if other else None
-        return examples_to_score(RunFolder(self.path), data, split, others)
+        return examples_to_score(self.folders(other), data, split)
 
     def statistics_of(
         self, examples: Any, *, invert: bool = False, resize: bool | None = None
@@ -113,7 +142,14 @@ class Run(Inference):
         way = scoring(self, pictures, invert, resize if len(pictures) else True)
         return way.statistics(examples)
 
-    def predict(self, images: Any, *, invert: bool = False, resize: bool | None = None) -> Any:
+    def predict(
+        self,
+        images: Any,
+        *,
+        invert: bool = False,
+        resize: bool | None = None,
+        threshold: float | None = None,
+    ) -> Any:
         """Gives indices into `class_names`, or if multi-label, booleans (examples, classes).
 
         A regression gives (examples,), or (examples, targets), in the targets' units. A
@@ -121,12 +157,31 @@ class Run(Inference):
         sizes differ, as a list. `resize=True` brings an image to the size of the training images,
         and `False` keeps its scale and slides over it. Unset, it does as in training, and a run
         that resized refuses an image of a far other size.
+
+        With a `threshold`, it answers with the positive class wherever that has at least this
+        probability. A multi-label run answers with every class that has.
         """
-        return scoring(self, self.pictures(images), invert, resize).predictions()
+        run = self if threshold is None else self.calibrated(threshold)
+        return scoring(run, self.pictures(images), invert, resize).predictions()
 
     def locate(self, images: Any, *, invert: bool = False) -> Located:
-        """Gives each class's score and place in pictures of any size, which keep their scale."""
+        """Gives each class's best score and its place, in pictures that keep their scale."""
         return Locating(self, self.pictures(images), invert, False).located
+
+    def objects(
+        self,
+        images: Any,
+        *,
+        top: int | None = None,
+        threshold: float | None = None,
+        invert: bool = False,
+    ) -> list[Objects]:
+        """Gives the `classes`, `scores` and `places` of each picture's objects, the highest first.
+
+        They are the `top` ones, or those that score at least `threshold`, which by default is 0.5.
+        """
+        way = Locating(self, self.pictures(images), invert, False)
+        return [distinct_objects(x, top, threshold) for x in way.sightings(each=True)]
 
     def scores(self, images: Any, *, invert: bool = False, resize: bool | None = None) -> Any:
         """Gives (examples, classes). They lie in [0, 1], and need not sum to 1.
@@ -136,40 +191,90 @@ class Run(Inference):
         """
         return scoring(self, self.pictures(images), invert, resize).scores()
 
+    def probabilities(
+        self, images: Any, *, invert: bool = False, resize: bool | None = None
+    ) -> np.ndarray:
+        """Gives a classifier's (examples, classes), as calibrated on the validation split.
+
+        They sum to 1, unless the run is multi-label.
+        """
+        return self.validated().platt.probabilities(
+            self.scores(images, invert=invert, resize=resize)
+        )
+
+    def threshold(self, sensitivity: float) -> float:
+        """Gives the `threshold` for `predict` and `evaluate` that finds this share of the
+        validation split's positive examples, with the fewest false alarms."""
+        task = with_positive_class(self.task)
+        return self.validated().threshold(task, sensitivity)
+
+    def calibrated(self, threshold: float | None = None) -> Self:
+        """Gives a copy whose task has this threshold, and any probabilities that can be had."""
+        run = copy.copy(self)
+        if threshold is None:
+            with held_back(), suppress(NotApplicable):
+                run.task = replace(with_classes(self.task), platt=self.validated(keep=False).platt)
+            return run
+        if not 0 <= threshold <= 1:
+            raise CapsjaxError(f"{argument('threshold')} is {threshold:g}. Give one from 0 to 1.")
+        if (task := with_classes(self.task)).has_one_class:
+            with_positive_class(task)
+        run.task = replace(task, platt=self.validated().platt, threshold=float(threshold))
+        return run
+
     def novelty(self, images: Any, *, invert: bool = False) -> np.ndarray:
         """Gives the share of the validation images that look more familiar than each of these.
 
         It goes by the top score and, if the run has a decoder, by the reconstruction's error.
         """
-        return self.calibration().novelty(self.scores_and_signs(self.pixels(images), invert)[1])
+        return self.novelties(self.pixels(images), invert)[1]
+
+    def novelties(self, pixels: np.ndarray, invert: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Gives a classifier's scores and its novelty, from one pass of the network."""
+        require_novelty(self.task)
+        known, (scores, errors) = (
+            self.calibration(),
+            self.field("scores and errors", pixels, invert),
+        )
+        return scores, known.novelty(signs_of(scores, errors))
 
     def calibration(self, data: Any = None) -> Calibration:
-        """Gives what `novelty` compares with, which training stores as it ends.
+        """Makes `novelty` and `probabilities` ready, and gives what the first compares with.
 
-        An unfinished or older run needs its validation images: in their place, or else as `data`.
+        Training does that as it ends. An unfinished or older run needs its validation images once:
+        in their place, or else as `data`.
         """
-        require_novelty(self.task)
-        folder = RunFolder(self.path)
-        known = self._calibration or folder.calibration()
-        if known is None or known.step != self.step:
-            try:
-                examples = self.labelled(data, "validation").examples
-            except CapsjaxError as error:
-                call = argument("data") if IN_SHELL.get() else "`data` of run.calibration(data)"
-                cause = str(error).replace(argument("data"), call)
-                raise NotApplicable(f"Novelty needs the run's validation images. {cause}") from None
-            signs = [self.scores_and_signs(x["images"], False)[1] for x in pieces_of(examples)]
-            known = Calibration(self.step, np.concatenate(signs))
-            if self.summary:
-                with suppress(OSError):  # the folder may be read-only
-                    folder.store_calibration(known)
-        self._calibration = known
-        return known
+        if data is not None:
+            self.validated(data)
+        known = self._calibration or RunFolder(self.path).calibration()
+        self._calibration = known if known and known.step == self.step else self._validate(data)[0]
+        return self._calibration
 
-    def scores_and_signs(self, pixels: np.ndarray, invert: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Gives a classifier's scores and its signs of novelty, from one pass of the network."""
-        scores, errors = self.field("scores and errors", pixels, invert)
-        return scores, signs_of(scores, errors)
+    def validated(self, data: Any = None, keep: bool = True) -> Validated:
+        """Gives the fit of the probabilities. With `keep`, a new one goes into the folder."""
+        with_classes(self.task)
+        known = self._validated or RunFolder(self.path).validated()
+        self._validated = known if known and known.step == self.step else None
+        self._validated = self._validated or self._validate(data, keep)[1]
+        return self._validated
+
+    def _validate(self, data: Any, keep: bool = True) -> tuple[Calibration, Validated]:
+        task = with_classes(self.task)
+        try:
+            examples = self.labelled(data, "validation").examples
+        except CapsjaxError as error:
+            call = "capsjax predict --data" if IN_SHELL.get() else "`data` of run.calibration(data)"
+            cause = str(error).replace(argument("data"), call)
+            raise NotApplicable(f"That needs the run's validation images. {cause}") from None
+        pieces = (self.field("scores and errors", x["images"]) for x in pieces_of(examples))
+        scores, errors = concatenated(pieces)
+        calibration = Calibration(self.step, signs_of(scores, errors))
+        validated = Validated.of(task, self.step, scores, task.marks(examples.labels))
+        if keep and self.summary:
+            with suppress(OSError):  # the folder may be read-only
+                RunFolder(self.path).store_calibration(calibration)
+                RunFolder(self.path).store_validated(validated)
+        return calibration, validated
 
     def lengths(self, images: Any, *, invert: bool = False) -> np.ndarray:
         """Gives the class capsules' lengths, (examples, classes)."""
@@ -197,8 +302,3 @@ class Run(Inference):
 
     def pictures(self, images: Any) -> Pictures:
         return self.read(images)[1]
-
-
-def load(path: str | os.PathLike[str]) -> Run:
-    """Opens the newest checkpoint of a run, finished or not. It runs no code from the folder."""
-    return Run(path)

@@ -1,23 +1,27 @@
-"""The three ways to score pictures: resized, searched for objects, or segmented."""
+"""The three ways to score pictures: resized, searched for objects, or segmented.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+Each way gives the mean of the scores of a network's `members`, and each of those prepares the
+pictures as it was trained to.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from capsjax.data.formats.images import Header
-from capsjax.data.pictures import Pictures
+from capsjax.data.pictures import Chosen, Pictures
 from capsjax.data.preprocess import Preprocessing, headers_of, prepare, prepare_one
-from capsjax.data.stored import pieces_of
+from capsjax.data.stored import in_pieces
 from capsjax.errors import NotApplicable
 from capsjax.models import can_locate
-from capsjax.runs.batches import batch_for, concatenated, largest_batch
-from capsjax.runs.inference import Inference, places_and_scores
-from capsjax.runs.locating import Located, locate
+from capsjax.runs.batches import batch_for, largest_batch
+from capsjax.runs.inference import Inference, windows_of
+from capsjax.runs.locating import Located, Sightings, best_of_each_class, sightings_in
 from capsjax.runs.sliding import Slabs, Whole, slide, working_size
-from capsjax.runs.whole_masks import mask_statistics
+from capsjax.runs.whole_masks import compared
 from capsjax.tasks.assessment import statistics_on_host
 from capsjax.tasks.base import Statistics
 
@@ -49,26 +53,44 @@ class Resizing:
         for picture, (header, size) in zip(self.pictures, self.sizes, strict=True):
             yield Whole(prepare_one(picture, self.to.at(size)), header.sides)
 
+    @property
+    def parts(self) -> list[Self]:
+        return [
+            self if x is self.network else replace(self, network=x) for x in self.network.members
+        ]
+
     def scores(self) -> Any:
-        return self.network.field("scores", self.pixels, self.invert)
+        return _mean([self._scores_by(x, self.pixels, self.to) for x in self.network.members])
+
+    def _scores_by(
+        self, member: Inference, pixels: np.ndarray, to: Preprocessing, rows: Any = None
+    ) -> np.ndarray:
+        """`pixels` are the pictures, or those of `rows`, as `to` has prepared them."""
+        if (own := member.record.preprocessing) != to:
+            pictures = self.pictures if rows is None else Chosen(self.pictures, rows)
+            pixels = prepare(pictures if len(self.pictures) else pixels, own)
+        return member.field("scores", pixels, self.invert)
 
     def predictions(self) -> Any:
         return self.network.task.predictions(self.scores())
 
+    def scores_of(self, examples: Any, to: Preprocessing) -> np.ndarray:
+        """Takes the examples that the pictures are of, as `to` has prepared them."""
+        each = []
+        for rows in in_pieces(len(examples.labels), to.shape):
+            pixels = examples.take(rows)["images"]
+            each.append(_mean([self._scores_by(x, pixels, to, rows) for x in self.network.members]))
+        return np.concatenate(each)
+
     def statistics(self, examples: Any) -> Statistics:
-        """Takes the labelled examples that the pictures are of, and reads a few at a time."""
-        task, each = self.network.task, []
-        for piece in pieces_of(examples):
-            scores = self.network.field("scores", piece["images"], self.invert)
-            each.append(statistics_on_host(task, scores, piece["labels"]))
-        return concatenated(each)
+        scores = self.scores_of(examples, self.to)
+        return statistics_on_host(self.network.task, scores, examples.labels)
 
 
 class Locating(Resizing):
     """Keeps each picture's scale, and finds the classes in it."""
 
-    @cached_property
-    def located(self) -> Located:
+    def _sightings(self, each: bool) -> Iterator[Sightings]:
         network = self.network
         if self.to.signal_length:
             raise NotApplicable("This run takes signals of one length. Cut longer ones into those.")
@@ -79,16 +101,27 @@ class Locating(Resizing):
             )
 
         def apply(tiles: np.ndarray, size: int) -> Any:
-            return next(network.batches(places_and_scores, tiles, self.invert, size))
+            return next(network.batches(partial(windows_of, each=each), tiles, self.invert, size))
 
-        each = (x[:2] for x in self.wholes())
-        return locate(each, self.to.sides, network.task.num_outputs, apply, len(self.pictures))
+        return sightings_in((x[:2] for x in self.wholes()), self.to.sides, apply)
+
+    def sightings(self, each: bool) -> Iterator[tuple[Sightings, ...]]:
+        """Gives for each picture what each member saw in `each` window, or else in the best."""
+        return zip(*(x._sightings(each) for x in self.parts), strict=True)
+
+    @cached_property
+    def located(self) -> Located:
+        shape = len(self.pictures), self.network.task.num_outputs
+        found = Located(np.zeros(shape, "f"), np.zeros((*shape, len(self.to.sides)), "f"))
+        for row, seen in enumerate(self.sightings(each=False)):
+            found.scores[row], found.places[row] = best_of_each_class(seen)
+        return found
 
     def scores(self) -> np.ndarray:
         return self.located.scores
 
-    def statistics(self, examples: Any) -> Statistics:
-        return statistics_on_host(self.network.task, self.scores(), examples.labels)
+    def scores_of(self, examples: Any, to: Preprocessing) -> np.ndarray:
+        return self.scores()
 
 
 class Segmenting(Resizing):
@@ -108,10 +141,14 @@ class Segmenting(Resizing):
 
     def slabs(self) -> Iterator[Slabs]:
         """Gives the scores of each picture, as `slide` does."""
-        return slide(self.wholes(), self.to.sides, self._score, self.batch_size)
+        each = [slide(x.wholes(), x.to.sides, x._score, x.batch_size) for x in self.parts]
+        if len(each) == 1:
+            return each[0]
+        wholes = zip(*((np.concatenate(list(x)) for x in own) for own in each), strict=True)
+        return (iter([_mean(x)]) for x in wholes)  # since the members' slabs may differ
 
     def scores(self) -> Any:
-        if self.slides:
+        if any(x.slides or x.to.sides != self.to.sides for x in self.parts):
             return _stacked([np.concatenate(list(slabs)) for slabs in self.slabs()])
         return super().scores()
 
@@ -120,9 +157,8 @@ class Segmenting(Resizing):
         return _stacked(list(map(np.concatenate, each)))
 
     def statistics(self, examples: Any) -> Statistics:
-        return mask_statistics(
-            self.network.task, examples, self.to, self._score, self.batch_size, self.resize
-        )
+        headers = [header for header, _ in self.sizes]
+        return compared(self.network.task, self.slabs(), examples.originals.masks, headers)
 
 
 def scoring(network: Inference, pictures: Pictures, invert: bool, resize: bool | None) -> Any:
@@ -132,6 +168,10 @@ def scoring(network: Inference, pictures: Pictures, invert: bool, resize: bool |
     if resize is None and way.to.given_lengths:
         _ = way.sizes
     return way
+
+
+def _mean(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.mean(arrays, 0)
 
 
 def _stacked(arrays: list[np.ndarray]) -> Any:

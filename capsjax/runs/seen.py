@@ -4,12 +4,13 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from capsjax.data.dataset import Dataset
-from capsjax.data.examples import codes_of, group_key
+from capsjax.data.examples import SEEN, codes_of, group_key
 from capsjax.data.preprocess import Preprocessing
 from capsjax.data.sketches import Sketches, differences, near_copies, seeks_copies, sketches_of
 from capsjax.data.stored import Stored
@@ -32,6 +33,8 @@ class Trained(NamedTuple):
       digests, groups: of those examples, and of their groups' names.
       sketches: by which to know them after they have been changed.
       kinds, names: for each sketch, a number for its label and a digest of its path or row.
+      cleared, barred: the digests of the held-out examples that its plan scores, and of those that
+        the plan leaves out as seen. The plan's verdict stands, however they are given again.
     """
 
     preprocessing: Preprocessing
@@ -40,6 +43,8 @@ class Trained(NamedTuple):
     sketches: Sketches | None = None
     kinds: np.ndarray = NOTHING
     names: np.ndarray = NOTHING
+    cleared: np.ndarray = NOTHING
+    barred: np.ndarray = NOTHING
 
     @classmethod
     def of(cls, data: Dataset) -> "Trained":
@@ -48,7 +53,21 @@ class Trained(NamedTuple):
         groups = _digests(map(group_key, set(table["group"].tolist()) - {""}))
         sketches = sketches_of([train], plan.preprocessing, sought=False)
         each = codes_of(table["label"]).astype(np.int32), _digests(train.identity.ids.tolist())
-        return cls(plan.preprocessing, np.unique(train.digests), np.unique(groups), sketches, *each)
+        digests = np.unique(train.digests), np.unique(groups)
+        return cls(plan.preprocessing, *digests, sketches, *each)
+
+    def with_verdicts(self, data: Dataset) -> "Trained":
+        (table, plan, opener), barred = data.planned, NOTHING
+        with suppress(CapsjaxError, OSError):  # the run does not need these files to be there
+            seen = table.take(np.array([note.startswith(SEEN) for note in table["note"]]))
+            barred = np.concatenate(
+                [
+                    barred,
+                    *(opener.stored(x, plan.preprocessing).digests for x in opener.blocks(seen)),
+                ]
+            )
+        cleared = np.concatenate([data.unstaged[x].digests for x in ("validation", "test")])
+        return self._replace(cleared=cleared, barred=barred)
 
     def has(self, stored: Stored, to: Preprocessing, exactly: bool = False) -> np.ndarray:
         """Marks the training examples, and unless `exactly`, their copies and their groups."""
@@ -63,13 +82,15 @@ class Trained(NamedTuple):
                 stored = store(stored.originals.pictures, to := self.preprocessing)
             except CapsjaxError:  # that run cannot take these examples, so it has not had them
                 return found
-        if self.sketches and not exactly:
+        alike = np.isin(stored.digests, np.r_[self.digests, NOTHING if exactly else self.barred])
+        is_open = ~np.isin(stored.digests, self.cleared)
+        if self.sketches and not exactly and (is_open & ~alike).any():
             sought = sketches_of([stored], to)
-            found[self._edited(sought, ids)] = True
+            alike[self._edited(sought, ids)] = True
             if seeks_copies(to):
                 kinds = self.kinds if len(self.kinds) else np.zeros(len(self.sketches.signs), int)
-                found[near_copies(sought, self.sketches, kinds)[0]] = True
-        return found | np.isin(stored.digests, self.digests)
+                alike[near_copies(sought, self.sketches, kinds)[0]] = True
+        return found | (alike & (is_open | exactly))
 
     def _edited(self, sought: Sketches, ids: np.ndarray) -> np.ndarray:
         """Gives the rows that have a training example's name, and are that example after an edit.
@@ -121,7 +142,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Trained]:
         to = preprocessing_from(json.loads(own["preprocessing"].item()))
         none = np.zeros((len(own.get("signs", ())), 0), "f")
         sketches = Sketches(*(own.get(x, none) for x in Sketches._fields)) if len(none) else None
-        each = (own.get(name, NOTHING) for name in ("kinds", "names"))
+        each = (own.get(name, NOTHING) for name in Trained._fields[4:])
         history.append(Trained(to, own["digests"], own["groups"], sketches, *each))
     return history
 

@@ -40,7 +40,7 @@ def assess(
             for index, name in enumerate(task.class_names)
         }
     resampled = {} if groups is None else {"groups": len(np.unique(groups))}
-    measured |= task.baselines(labels) | by_group(task, statistics, labels, groups)
+    measured |= task.baselines(statistics) | by_group(task, statistics, labels, groups)
     return task.assessed({"examples": len(labels), **resampled, **measured}, statistics, labels)
 
 

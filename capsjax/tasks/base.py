@@ -1,7 +1,7 @@
 """The protocol that every task keeps to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -42,6 +42,10 @@ class Metric(NamedTuple):
     def title(self) -> str:
         return self.spelling or self.name.replace("_", " ")
 
+    @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
+
     def show(self, value: float | None, digits: int = 2) -> str:
         if value is None:
             return "n/a"
@@ -72,6 +76,8 @@ class Task(ABC):
       has_amounts: whether a label may be a brightness, a size or a place, which augmenting changes.
       groups_count: how a group counts, if it can be taken for one example.
       draws_evenly: whether training evens out strata of very different sizes.
+      about_scores: what an exported model gives.
+      baseline: the title of a model that ignores its input, and the key of each of its metrics.
       network_fields: what a built-in network must be told.
     """
 
@@ -82,6 +88,8 @@ class Task(ABC):
     has_amounts: ClassVar[bool] = False
     groups_count: ClassVar[str] = "each group gets the mean of its predictions"
     draws_evenly: ClassVar[bool] = False
+    about_scores: ClassVar[str] = "scores from 0 to 1, which need not sum to 1"
+    baseline: ClassVar[tuple[str, Mapping[str, str]]] = "", {}
     network_fields: ClassVar[Mapping[str, Any]] = {}
     class_names: tuple[str, ...]
 
@@ -93,6 +101,9 @@ class Task(ABC):
     def metrics(self) -> tuple[Metric, ...]:
         """These are the metrics that the task gives for a split, with the headline first."""
         return (self.headline,)
+
+    def metrics_called(self, name: str) -> list[Metric]:
+        return [x for x in self.metrics if x.name == name]
 
     # Before training
 
@@ -175,8 +186,8 @@ class Task(ABC):
         """Gives each of `metrics` for each row of `weights`, which is (draws, examples)."""
         return {x.name: weights @ statistics[x.name] / weights.sum(1) for x in self.metrics}
 
-    def baselines(self, labels: np.ndarray) -> dict[str, float]:
-        """Gives the metrics of a model that ignores its input."""
+    def baselines(self, statistics: Statistics) -> dict[str, float]:
+        """Gives the metrics of `baseline`, by their keys."""
         return {}
 
     def collapse(self, statistics: Statistics) -> str | None:
@@ -213,19 +224,26 @@ class Task(ABC):
 
     def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
         """Lays out the result of `assess` as tables, each under any caption."""
-        table = [["", "model", "95% interval"]]
+        title, keys = self.baseline
+        table = [["", "model", "95% interval", title]]
         for x in self.metrics:
             shown = x.show(measured[x.name]), x.show_range(measured[f"{x.name}_interval"])
-            table.append([x.title[0].upper() + x.title[1:], *shown])
-        tables, (noun, plural) = [(self.convention, table)], self.output_nouns
+            table.append(
+                [x.heading, *shown, x.show(measured[keys[x.name]]) if x.name in keys else ""]
+            )
+        tables = [(self.convention, table if title else [row[:-1] for row in table])]
         if self.output_metrics and self.num_outputs > 1:
-            rows = [[noun, *(x for y in self.output_metrics for x in (y.title, "95% interval"))]]
-            for name, own in measured[plural].items():
-                rows.append([name])
-                for x in self.output_metrics:
-                    rows[-1] += x.show(own[x.name]), x.show_range(own[f"{x.name}_interval"])
-            tables.append((f"Each {noun}", rows))
+            tables.append(self.table_of_outputs(measured, self.output_metrics))
         return tables
+
+    def table_of_outputs(self, measured: Metrics, metrics: Sequence[Metric]) -> tuple[str, Table]:
+        noun, plural = self.output_nouns
+        rows = [[noun, *(x.title for x in metrics)]]
+        for name, own in measured[plural].items():
+            count = f" ({own['examples']:,})" if "examples" in own else ""
+            rows.append([name + count, *(x.show(own[x.name]) for x in metrics)])
+            rows.append(["", *(x.show_range(own[f"{x.name}_interval"]) for x in metrics)])
+        return f"Each {noun}{' (and its examples)' if count else ''}, above its 95% intervals", rows
 
     def outcomes(self, statistics: Statistics) -> dict[str, Any]:
         """Gives the columns that say how a model did on each example."""

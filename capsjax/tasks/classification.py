@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,8 +17,12 @@ from capsjax.tasks import class_metrics, losses
 from capsjax.tasks.base import OF_CLASS, Metric, Metrics, Statistics, Table, Task, Values
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES
+from capsjax.tasks.probabilities import Platt
 
 AUC = Metric("auc", higher_is_better=True, is_share=False, is_fraction=True, spelling="AUC")
+BRIER = Metric(
+    "brier", higher_is_better=False, is_share=False, is_fraction=True, spelling="Brier score"
+)
 
 
 def share(name: str) -> Metric:
@@ -34,23 +37,49 @@ def label_text(label: Any, class_names: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Classification(Task):
-    """Sensitivity, specificity and F1 are the positive class's if there are two classes. If there
-    are more, they are means over the classes that occur, each against the rest.
+    """Of two classes, sensitivity, specificity and F1 are the positive one's. If none is named, the
+    metrics give both by name. Of more, they are means over the classes that occur.
 
     Attributes:
-      positive_class: None stands for the second.
+      platt, threshold: what gives a trained run's probabilities, and from which probability it
+        answers with the positive class. run.json has neither, since they are left out of `repr`.
     """
 
     headline = share("accuracy")
     draws_evenly = True
+    baseline = (
+        "majority-class baseline",
+        {
+            "accuracy": "majority_baseline",
+            "balanced_accuracy": "balanced_baseline",
+            "brier": "brier_baseline",
+        },
+    )
     loss_on_logits: ClassVar[str] = "cross_entropy"
     has_one_class: ClassVar[bool] = True  # for each example
     positive_class: str | None = field(default=None, kw_only=True)
+    platt: Platt | None = field(default=None, kw_only=True, repr=False)
+    threshold: float | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
-        others = map(share, ("sensitivity", "specificity", "f1"))
-        return self.headline, share("balanced_accuracy"), AUC, *others
+        others = self._by_name() or map(share, ("sensitivity", "specificity", "f1"))
+        return self.headline, share("balanced_accuracy"), AUC, *others, BRIER
+
+    def metrics_called(self, name: str) -> list[Metric]:
+        """A name such as "f1" may stand for each class's, with that of the second class last."""
+        key = "recall" if name in ("sensitivity", "specificity") else name
+        both = [x for x, (own, _) in self._by_name().items() if own == key]
+        return both[:: -1 if name == "specificity" else 1] or super().metrics_called(name)
+
+    def _by_name(self) -> dict[Metric, tuple[str, int]]:
+        """Gives the metrics that name their class, each with its estimate and that class."""
+        return {
+            x._replace(name=f"{x.name}[{name}]", spelling=f"{x.title} for {name}"): (key, index)
+            for x, key in ((share("sensitivity"), "recall"), (share("f1"), "f1"))
+            for index, name in enumerate(self.class_names)
+            if self.is_binary and self.positive_class is None
+        }
 
     @property
     def is_binary(self) -> bool:
@@ -58,17 +87,21 @@ class Classification(Task):
 
     @property
     def positive(self) -> int:
+        """If none is named, the second stands for it in JSON, which says so."""
         return self.class_names.index(self.positive_class or self.class_names[1])
 
     @classmethod
     def of(cls, plan: Plan, config: ConfigDict) -> Self:
-        task, name = cls(plan.classes), config.data.positive_class
-        if name is not None and not (task.is_binary and name in task.class_names):
+        return cls(plan.classes).about(config.data.positive_class, setting("data.positive_class"))
+
+    def about(self, name: str | None, source: str) -> Self:
+        """Gives the task with this positive class, which the user has set as `source`."""
+        if name is not None and not (self.is_binary and name in self.class_names):
             raise CapsjaxError(
                 f"The positive class {name!r} must be one of exactly two, and the classes are "
-                f"{listing(task.class_names)}. Change or unset {setting('data.positive_class')}."
+                f"{listing(self.class_names)}. Change or unset {source}."
             )
-        return replace(task, positive_class=name)
+        return replace(self, positive_class=name)
 
     def encode(self, part: Part, size: tuple[int, ...]) -> np.ndarray:
         number = {name: index for index, name in enumerate(self.class_names)}
@@ -91,7 +124,10 @@ class Classification(Task):
         return labels
 
     def predict(self, scores: Any) -> Any:
-        return scores.argmax(-1)
+        if self.threshold is None or self.platt is None:
+            return scores.argmax(-1)
+        found = self.platt.probabilities(scores)[:, self.positive] >= self.threshold
+        return np.where(found, self.positive, 1 - self.positive)
 
     def marks(self, labels: Any) -> Any:
         """Spells labels or predictions as booleans, (examples, classes)."""
@@ -132,6 +168,11 @@ class Classification(Task):
             overall[name] = class_metrics.mean_over(each[key], occurs)
             for suffix in (x for x in ("", "_trials") if self.is_binary and key + x in each):
                 overall[name + suffix] = each[key + suffix][:, self.positive]
+        for metric, (key, index) in self._by_name().items():
+            for suffix in (x for x in ("", "_trials") if key + x in each):
+                overall[metric.name + suffix] = each[key + suffix][:, index]
+        chances = self.platt.probabilities(statistics["scores"]) if self.platt else np.nan
+        overall["brier"] = weights @ self._squared_errors(chances, present) / total
         return overall | {OF_CLASS + name: x for name, x in each.items()}
 
     def class_estimates(self, statistics: Statistics, weights: np.ndarray) -> Estimates:
@@ -139,12 +180,20 @@ class Classification(Task):
         counted = class_metrics.counted_metrics(weights, present, statistics["said"])
         return counted | {"auc": class_metrics.areas(weights, present, rankings)}
 
-    def baselines(self, labels: np.ndarray) -> dict[str, float]:
-        """Both are of always answering with the commonest class, or set of classes."""
-        answers, counts = np.unique(self.marks(labels), axis=0, return_counts=True)
+    def _squared_errors(self, probabilities: Any, present: np.ndarray) -> np.ndarray:
+        """They run from 0 to 1. Of two classes, they are those of either one's probability."""
+        return ((probabilities - present) ** 2).sum(1) / (
+            2 if self.has_one_class else self.num_outputs
+        )
+
+    def baselines(self, statistics: Statistics) -> dict[str, float]:
+        """They are of always giving the commonest answer, with the classes' shares as chances."""
+        present = statistics["present"]
+        answers, counts = np.unique(present, axis=0, return_counts=True)
         balanced = answers[counts.argmax()].sum() / max(1, answers.any(0).sum())
-        share = counts.max() / len(labels)
-        return {"majority_baseline": float(share), "balanced_baseline": float(balanced)}
+        brier = self._squared_errors(present.mean(0), present).mean()
+        values = counts.max() / len(present), balanced, brier
+        return dict(zip(self.baseline[1].values(), map(float, values), strict=True))
 
     def collapse(self, statistics: Statistics) -> str | None:
         said, present = statistics["said"], statistics["present"]
@@ -165,13 +214,17 @@ class Classification(Task):
             measured["classes"][name] = {"examples": count, **measured["classes"][name]}
         if self.is_binary:
             measured["positive_class"] = self.class_names[self.positive]
+        if self.threshold is not None:
+            measured["threshold"] = self.threshold
         return {**measured, "confusion_matrix": self.confusions(statistics["scores"], labels)}
 
     @property
     def convention(self) -> str:
         """Says which classes sensitivity, specificity and F1 are of."""
+        if self.positive_class is not None:
+            return f"The positive class is {self.positive_class!r}."
         if self.is_binary:
-            return f"The positive class is {self.class_names[self.positive]!r}."
+            return "No class is named as positive. One's sensitivity is the other's specificity."
         return "AUC, sensitivity, specificity and F1 are means over the classes."
 
     def describe(self, labels: np.ndarray) -> tuple[str, str]:
@@ -187,18 +240,10 @@ class Classification(Task):
         )
 
     def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
-        ((_, overall),) = super().tables(measured)
-        baselines = [f"{measured[f'{x}_baseline']:.2%}" for x in ("majority", "balanced")]
-        for row, cell in zip_longest(overall, ["majority-class baseline", *baselines]):
-            row.append(cell or "")
         first = next(iter(measured["classes"].values()))
         each = [*map(share, ("precision", "recall", "specificity", "f1", "accuracy")), AUC]
         each = [x for x in each if x.name in first and not (x is AUC and self.is_binary)]
-        rows = [["class", "images", *(x.title for x in each)]]
-        for name, own in measured["classes"].items():
-            rows.append([name, f"{own['examples']:,}", *(x.show(own[x.name]) for x in each)])
-            rows.append(["", "", *(x.show_range(own[f"{x.name}_interval"]) for x in each)])
-        tables = [(self.convention, overall), ("Each class, above its 95% intervals", rows)]
+        tables = [*super().tables(measured), self.table_of_outputs(measured, each)]
         if counts := measured["confusion_matrix"]:
             rows = [[name, *map(str, x)] for name, x in zip(self.class_names, counts, strict=True)]
             caption = "Confusion matrix: a row for each true class, a column for each prediction"
@@ -210,8 +255,14 @@ class Classification(Task):
         named = {
             k: [label_text(x, self.class_names) for x in statistics[v]] for k, v in keys.items()
         }
-        scores = zip(self.class_names, statistics["scores"].T, strict=True)
-        return named | {f"score_{name}": x for name, x in scores}
+        numbers = {"score": statistics["scores"]}
+        if self.platt:
+            numbers["probability"] = self.platt.probabilities(statistics["scores"]).astype("f")
+        return named | {
+            f"{kind}_{name}": column
+            for kind, x in numbers.items()
+            for name, column in zip(self.class_names, x.T, strict=True)
+        }
 
     def answers(self, scores: np.ndarray) -> list[Metrics]:
         pairs = zip(self.predict(scores), super().answers(scores), strict=True)

@@ -19,7 +19,7 @@ from capsjax.tasks.classification import Classification
 from capsjax.tasks.intervals import Estimates
 from capsjax.tasks.own_losses import OF_CLASSES
 
-THRESHOLD = 0.5  # a score is a probability, so above this a class is more likely there than not
+THRESHOLD = 0.5  # halfway between the scores that training asks of absent and of present classes
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ class MultiLabel(Classification):
 
     def predict(self, scores: Any) -> Any:
         """Chooses the classes over the threshold, but as many as a training image may have."""
+        if self.threshold is not None and self.platt:
+            return self.platt.probabilities(scores) >= self.threshold
         fewest, most = self.label_counts
         ranks = (-scores).argsort(-1, stable=True).argsort(-1)
         return (ranks < fewest) | ((ranks < most) & (scores > THRESHOLD))
@@ -111,7 +113,7 @@ class MultiLabel(Classification):
 
     def assessed(self, measured: Metrics, statistics: Statistics, labels: np.ndarray) -> Metrics:
         counts = labels.sum(1)
-        if beyond := np.sum(counts != counts.clip(*self.label_counts)):
+        if (beyond := np.sum(counts != counts.clip(*self.label_counts))) and not self.threshold:
             warn(
                 f"The run predicts {self.span} classes for each image, as in its training, so it "
                 f"cannot match the {beyond:,} of {len(labels):,} images that have another number. "

@@ -14,7 +14,7 @@ from capsjax.errors import CapsjaxError, listing
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.tasks import losses
-from capsjax.tasks.base import OF_CLASS, Metric, Metrics, Statistics, Table, Task, Values
+from capsjax.tasks.base import OF_CLASS, Metric, Metrics, Statistics, Task, Values
 from capsjax.tasks.class_metrics import mean_over, ratio
 from capsjax.tasks.intervals import Estimates, plain
 from capsjax.tasks.own_losses import own_loss
@@ -40,6 +40,8 @@ class Regression(Task):
     output_metrics = RMSE, MAE, R2
     has_amounts = True
     output_nouns = "target", "targets"
+    about_scores = "values in the targets' own units, which need no scaling"
+    baseline = "predicting the mean", {x.name: f"mean_baseline_{x.name}" for x in output_metrics}
     network_fields: ClassVar[Mapping[str, Any]] = {"regresses": True}
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
@@ -110,9 +112,10 @@ class Regression(Task):
         overall = {name: mean_over(x, np.ones(x.shape, bool)) for name, x in each.items()}
         return overall | {OF_CLASS + name: x for name, x in each.items()}
 
-    def baselines(self, labels: np.ndarray) -> dict[str, float]:
+    def baselines(self, statistics: Statistics) -> dict[str, float]:
         """They are of always predicting the mean of the training targets."""
-        statistics: Any = self.statistics(np.broadcast_to(self.mean, labels.shape), labels)
+        labels = statistics["targets"]
+        statistics = {"targets": labels, "predictions": np.array([self.mean])}
         measured = plain(self.estimates(statistics, np.ones((1, len(labels)))))
         return {f"mean_baseline_{x.name}": measured[x.name] for x in self.metrics}
 
@@ -137,13 +140,6 @@ class Regression(Task):
     def remarks(self, summary: Metrics) -> str:
         shown = (f"{x.title} {x.show(summary[f'mean_baseline_{x.name}'])}" for x in self.metrics)
         return f"{self.convention} Predicting the training mean gives {', '.join(shown)}."
-
-    def tables(self, measured: Metrics) -> list[tuple[str, Table]]:
-        tables = super().tables(measured)
-        baselines = (x.show(measured[f"mean_baseline_{x.name}"]) for x in self.metrics)
-        for row, cell in zip(tables[0][1], ["predicting the mean", *baselines], strict=True):
-            row.append(cell)
-        return tables
 
     def outcomes(self, statistics: Statistics) -> dict[str, Any]:
         columns: dict[str, Any] = {}

@@ -23,9 +23,9 @@ from capsjax.models.anatomy import Anatomy
 from capsjax.models.output import Output
 from capsjax.ops.losses import dice_loss
 from capsjax.tasks import losses
-from capsjax.tasks.base import OF_CLASS, UNDEFINED, Batch, Metric, Statistics, Task, Values
+from capsjax.tasks.base import OF_CLASS, UNDEFINED, Batch, Metric, Metrics, Statistics, Task, Values
 from capsjax.tasks.class_metrics import mean_over, ratio
-from capsjax.tasks.intervals import Estimates
+from capsjax.tasks.intervals import Estimates, plain
 from capsjax.tasks.own_losses import OF_CLASSES, own_loss
 
 LOSSES = ("dice", *OF_CLASSES)
@@ -36,6 +36,7 @@ def _fraction(name: str, spelling: str) -> Metric:
 
 
 OVERLAPS = _fraction("dice", "Dice"), _fraction("iou", "IoU")
+OF_OVERLAP = "dice", "iou", "sensitivity", "pooled_dice", "pooled_iou"
 HD95 = Metric("hd95", higher_is_better=False, is_share=False, spelling="HD95")
 PIXEL_ACCURACY = Metric("pixel_accuracy", higher_is_better=True, is_share=True)
 
@@ -47,6 +48,7 @@ class Segmentation(Task):
     headline = OVERLAPS[0]
     output_metrics = *OVERLAPS, _fraction("sensitivity", ""), _fraction("auc", "pixel AUC"), HD95
     labels_are_masks = True
+    baseline = "one class everywhere", {x: f"baseline_{x}" for x in (*OF_OVERLAP, "pixel_accuracy")}
     network_fields: ClassVar[Mapping[str, Any]] = {"segments": True}
     groups_count = "each group's pixels count together"
     values: dict[str, str | None] = field(default_factory=dict, hash=False)
@@ -96,8 +98,8 @@ class Segmentation(Task):
         present = jax.nn.one_hot(labels, self.num_outputs)
         known = jnp.where(counted, labels, 0)
         if name in LOSSES:
-            plain = name.replace("dice", "cross_entropy")
-            pixels = losses.class_loss(output, known, step, config, plain)
+            of_pixel = name.replace("dice", "cross_entropy")
+            pixels = losses.class_loss(output, known, step, config, of_pixel)
         elif (pixels := own_loss(name, output, known, labels.shape)).ndim == 1:
             return own_loss(name, output, labels)  # which must leave out the ignored pixels itself
         axes = tuple(range(1, labels.ndim))
@@ -178,6 +180,14 @@ class Segmentation(Task):
             )
         return estimates
 
+    def baselines(self, statistics: Statistics) -> dict[str, float]:
+        """They are of giving every pixel the commonest class, which is normally the background."""
+        present = statistics["present"]
+        commonest = np.arange(self.num_outputs) == present.sum(0).argmax()
+        counts = {"said": commonest * present.sum(1, keepdims=True), "found": commonest * present}
+        measured = plain(self.estimates({**statistics, **counts}, np.ones((1, len(present)))))
+        return {key: measured[name] for name, key in self.baseline[1].items()}
+
     def collapse(self, statistics: Statistics) -> str | None:
         said, present = (statistics[key].any(0) for key in ("said", "present"))
         if said.sum() == 1 < present.sum():
@@ -200,13 +210,18 @@ class Segmentation(Task):
 
     @property
     def convention(self) -> str:
-        background = f" All leave out the background, {self.background}." if self.background else ""
+        background = f" All but pixel accuracy leave out the background, {self.background}."
         return (
             "A class's metrics are means over the images that have it, truly or as predicted, and "
             "the overall ones are means over the classes. Pooled, they count all pixels. HD95 is "
             "the 95th-percentile Hausdorff distance, in pixels, or for NIfTI files in millimetres."
-            + background
+            + (background if self.background else "")
         )
+
+    def remarks(self, summary: Metrics) -> str:
+        if (share := summary.get("baseline_pixel_accuracy")) is None:  # as in an older run
+            return self.convention
+        return f"{self.convention} One class everywhere gives a pixel accuracy of {share:.2%}."
 
     def describe(self, labels: np.ndarray) -> tuple[str, str]:
         counts = [np.bincount(mask.ravel(), minlength=IGNORED + 1) for mask in labels]

@@ -8,13 +8,28 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from capsjax.config.reading import flatten
 from capsjax.errors import IN_SHELL, Stopped
 from capsjax.runs.configs import load_config
 from capsjax.runs.folder import RunFolder
-from capsjax.runs.run import Run, load
+from capsjax.runs.run import Run
 from capsjax.training.processes import is_lead
 from capsjax.training.trainer import launch
+
+
+def with_path(overrides: dict[str, Any], data: Any) -> tuple[dict[str, Any], Any]:
+    """Gives the overrides and any arrays, since `data` may be a path, which is an override."""
+    is_path = isinstance(data, str | os.PathLike)
+    return (overrides | {"data.path": os.fspath(data)}, None) if is_path else (overrides, data)
+
+
+def config_for(spec: Any, overrides: Mapping[str, Any], arrays: Any) -> ConfigDict:
+    config = load_config(spec, overrides)
+    if arrays is not None:
+        config.data.name = config.data.path = None
+    return config
 
 
 def train(
@@ -36,17 +51,13 @@ def train(
       data: in place of the config's, a path; (images, labels); or a dict of such pairs under
         "train" and, if you have them, "validation" and "test".
     """
-    overrides = flatten(overrides or {})
-    if isinstance(data, str | os.PathLike):
-        overrides["data.path"], data = os.fspath(data), None
-    config = load_config(config, overrides)
-    if data is not None:
-        config.data.name = config.data.path = None
+    overrides, data = with_path(flatten(overrides or {}), data)
+    config = config_for(config, overrides, data)
     folder = RunFolder(tempfile.mkdtemp(prefix="capsjax-") if workdir is None else workdir)
     run: Any = None
     try:
         launch(config, folder, data, overrides)
-        run = load(folder.path) if is_lead() else None
+        run = Run(folder.path) if is_lead() else None
     except Stopped as stop:
         if IN_SHELL.get():
             raise

@@ -13,11 +13,13 @@ from capsjax.errors import IN_SHELL, argument, by
 from capsjax.models.anatomy import Anatomy
 from capsjax.models.options import pretrained_backbone
 from capsjax.models.pretrained.base import Pretrained
+from capsjax.runs.held_out import split_in_words
 from capsjax.runs.seen import WHY
 from capsjax.tasks.base import OF_CLASS, Metrics, Task
 from capsjax.tasks.by_group import how_groups_count
 from capsjax.training.devices import describe_devices
 from capsjax.training.feed import features_last
+from capsjax.training.validation import watched_metric
 
 
 def banner(config: ConfigDict, data: Dataset, task: Task, anatomy: Anatomy, folder: object) -> str:
@@ -150,17 +152,19 @@ def conclusion(summary: Metrics, config: ConfigDict, data: Dataset, task: Task) 
     if summary.get("stopped_early"):
         time += f" Stopped early, at step {summary['steps']}."
     if "best_step" in summary:
-        time += f" Kept the weights of step {summary['best_step']}."
+        by_what = watched_metric(config, task, 1) or metric
+        time += f" Kept the weights of step {summary['best_step']}, the best by {by_what.title}."
     if not summary["test_examples"]:
         return f"{time} No images were held out for testing."
     value, count = metric.show(summary[f"test_{metric.name}"]), summary["test_examples"]
-    lines = [
-        f"Test {metric.title} {value} on {count:,} {data.preprocessing.noun} ({data.description})"
-    ]
-    for x in (x for x in task.metrics if f"test_{x.name}" in summary):  # an old run has fewer
+    source = split_in_words(data, config, "test") if config.data.folds else data.description
+    lines = [f"Test {metric.title} {value} on {count:,} {data.preprocessing.noun} ({source})"]
+    metrics = [x for x in task.metrics if f"test_{x.name}" in summary]  # an old run has fewer
+    width = max(len(x.title) for x in metrics) + 1
+    for x in metrics:
         interval = summary.get(f"test_{x.name}_interval")
         beside = f"  95% interval {x.show_range(interval)}" if interval else ""
-        lines.append(f"  {x.title:18}{x.show(summary[f'test_{x.name}']):>7}{beside}")
+        lines.append(f"  {x.title:{width}}{x.show(summary[f'test_{x.name}']):>7}{beside}")
     if task.output_metrics and task.num_outputs > 1:
         for index, name in enumerate(task.class_names):
             own = (
@@ -172,7 +176,7 @@ def conclusion(summary: Metrics, config: ConfigDict, data: Dataset, task: Task) 
     lines.append(f"{task.remarks(summary)} {time}".strip())
     if groups := summary.get("test_groups"):
         how = how_groups_count(task, summary["test_per_group_combined"])
-        own = (f"{x.title} {x.show(summary[f'test_per_group_{x.name}'])}" for x in task.metrics)
+        own = (f"{x.title} {x.show(summary[f'test_per_group_{x.name}'])}" for x in metrics)
         lines.append(
             f"With each of the {groups:,} test groups counted once, {how}: {', '.join(own)}."
         )

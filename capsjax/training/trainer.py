@@ -23,9 +23,10 @@ from capsjax.data.plan import Plan
 from capsjax.errors import CapsjaxError, argument, listing, setting, warn
 from capsjax.files import replace_text
 from capsjax.runs.assemble import assemble
+from capsjax.runs.calibration import Validated
 from capsjax.runs.features import FrozenFeatures
 from capsjax.runs.folder import GROUPS, PREDICTIONS, RunFolder
-from capsjax.runs.novelty import Calibration, has_novelty
+from capsjax.runs.novelty import Calibration
 from capsjax.runs.old_formats.settings import inherit
 from capsjax.runs.own_data import OtherData, changes_in, history_of, own_data, seen_by, without
 from capsjax.runs.planning import given_plan, plan_for, with_share
@@ -35,6 +36,7 @@ from capsjax.tables import csv_text
 from capsjax.tasks.assessment import metrics_with_intervals, outcome_table
 from capsjax.tasks.base import OF_CLASS, Metrics
 from capsjax.tasks.by_group import by_group
+from capsjax.tasks.classification import Classification
 from capsjax.training import devices, messages
 from capsjax.training.feed import Feed, features_last, with_features
 from capsjax.training.loop import Loop
@@ -221,11 +223,10 @@ def _train(steps: Steps, data: Dataset, record: Record, folder: RunFolder) -> Me
     state, first = devices.place(state), int(state.step)
     train_burst, step_bytes = _compile(steps, state, feed, validator)
 
-    on_lead(
-        lambda: folder.begin(
-            config, record, data, [Trained.of(data), *_borrowed(config, folder, data)]
-        )
-    )
+    def history() -> list[Trained]:
+        return [Trained.of(data).with_verdicts(data), *_borrowed(config, folder, data)]
+
+    on_lead(lambda: folder.begin(config, record, data, history()))
     loop = Loop(steps, feed, train_burst, validator, folder, tally, started - tally.seconds)
     state = loop.run(state)
     summary = _final_metrics(validator, state, folder) | {
@@ -262,7 +263,7 @@ def _compile(
 
 
 def _final_metrics(validator: Validator, state: State, folder: RunFolder) -> Metrics:
-    """Also writes each test example's result, and what `Run.novelty` needs.
+    """Also writes each test example's result, and what novelty and probabilities need.
 
     Each metric of a split that is empty is None."""
     config = validator.config
@@ -278,9 +279,15 @@ def _final_metrics(validator: Validator, state: State, folder: RunFolder) -> Met
         state, validation = state._replace(variables=devices.place(variables)), {}
     if not validation and len(data.validation.labels):
         validation = validator.score(state, data.validation).measured
-    if has_novelty(task) and len(data.validation.labels):
-        step, signs = steps.get("best_step") or steps["steps"], validator.signs_of_novelty(state)
+    if isinstance(task, Classification) and len(labels := data.validation.labels):
+        step, (scores, signs) = (
+            steps.get("best_step") or steps["steps"],
+            validator.scores_and_signs(state),
+        )
+        validated = Validated.of(task, step, scores, task.marks(labels))
         on_lead(lambda: folder.store_calibration(Calibration(step, signs)))
+        on_lead(lambda: folder.store_validated(validated))
+        task = dataclasses.replace(task, platt=validated.platt)
 
     others: Metrics = {}
     test, count = {}, len(data.test.labels)
@@ -290,7 +297,7 @@ def _final_metrics(validator: Validator, state: State, folder: RunFolder) -> Met
         test = metrics_with_intervals(task, scored.statistics, identity.groups)
         table = outcome_table(task, scored.statistics, identity)
         on_lead(lambda: replace_text(folder.path / PREDICTIONS, csv_text(table)))
-        others |= task.baselines(data.test.labels)
+        others |= task.baselines(scored.statistics)
         if grouped := by_group(task, scored.statistics, data.test.labels, identity.groups):
             others |= {f"test_per_group_{name}": x for name, x in grouped["per_group"].items()}
             others["test_groups"] = len(each := grouped["each_group"])
@@ -305,7 +312,10 @@ def _final_metrics(validator: Validator, state: State, folder: RunFolder) -> Met
             found = metrics_with_intervals(task, statistics, examples.identity.groups)
             others |= {f"{split}_test_{key}": found[key] for key in (name, f"{name}_interval")}
 
-    names = [metric.name for metric in task.metrics]
+    names = [x.name for x in task.metrics]
+    if isinstance(task, Classification) and task.is_binary:
+        others["positive_class"] = task.class_names[task.positive]
+        names += "sensitivity", "specificity", "f1"  # which are that class's
     measured = {f"test_{key}": test.get(key) for x in names for key in (x, f"{x}_interval")}
     measured |= {
         f"test_{OF_CLASS}{x.name}": test.get(OF_CLASS + x.name) for x in task.output_metrics

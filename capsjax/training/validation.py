@@ -13,10 +13,11 @@ from capsjax.data.stored import Examples, Identity, Stored
 from capsjax.errors import CapsjaxError, listing, setting, warn
 from capsjax.models.pretrained.base import FROZEN
 from capsjax.runs.batches import concatenated, in_batches
-from capsjax.runs.novelty import signs_of
+from capsjax.runs.novelty import has_novelty, signs_of
 from capsjax.runs.whole_masks import mask_statistics
 from capsjax.tasks.assessment import metrics_of
-from capsjax.tasks.base import Metric, Metrics, Statistics, Task
+from capsjax.tasks.base import OF_CLASS, Metric, Metrics, Statistics, Task
+from capsjax.tasks.classification import BRIER
 from capsjax.training.devices import local_batch, parallel
 from capsjax.training.processes import is_lead, on_lead
 from capsjax.training.steps import State, Steps
@@ -35,10 +36,13 @@ def watched_metric(config: ConfigDict, task: Task, validation_examples: int) -> 
             "keep_best and patience need validation images, and there are none. "
             f"Raise {setting('data.validation_fraction')}."
         )
-    metrics = {x.name: x for x in (LOSS, *task.metrics)}
-    if (name := config.best_by or task.headline.name) not in metrics:
-        raise CapsjaxError(f"config.best_by is {name!r}. Choose from {listing(metrics)}.")
-    return metrics[name]
+    name = config.best_by or task.headline.name
+    if name == LOSS.name:
+        return LOSS
+    if not (called := task.metrics_called(name)) or called == [BRIER]:  # which comes after training
+        choices = listing(x.name for x in (LOSS, *task.metrics) if x != BRIER)
+        raise CapsjaxError(f"config.best_by is {name!r}. Choose from {choices}.")
+    return called[-1]
 
 
 @dataclass
@@ -152,13 +156,16 @@ class Validator:
             statistics = task.statistics(statistics["predictions"] + task.origin, examples.labels)
         return self._scored(values, statistics)
 
-    def signs_of_novelty(self, state: State) -> np.ndarray:
-        """The step redraws each label's class, so a second pass gives it the predicted ones."""
+    def scores_and_signs(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """Gives a classifier's scores on validation, and their signs of novelty.
+
+        The step redraws each label's class, so a second pass gives it the predicted ones.
+        """
         values, statistics = self._each(state, self.data.validation)
         scores = statistics["scores"]
-        if "reconstruction_loss" in values:
+        if "reconstruction_loss" in values and has_novelty(self.task):
             values = self._each(state, self.data.validation, scores.argmax(-1))[0]
-        return signs_of(scores, values.get("reconstruction_loss"))
+        return scores, signs_of(scores, values.get("reconstruction_loss"))
 
     def _each(self, state: State, examples: Examples, labels: np.ndarray | None = None) -> Any:
         """Gives each example's losses and statistics, under any other `labels` than its own."""
@@ -180,16 +187,14 @@ class Validator:
             return found["scores"]
 
         to = self.data.preprocessing
-        statistics = mask_statistics(
-            self.task, examples, to, score, self.batch_size, not to.windowed, True
-        )
+        statistics = mask_statistics(self.task, examples, to, score, self.batch_size)
         return concatenated(losses), statistics
 
     def _scored(self, values: dict[str, np.ndarray], statistics: Statistics) -> Scored:
         task = self.task
         means = {name: float(np.mean(x, dtype=np.float64)) for name, x in values.items()}
         found = metrics_of(task, statistics)
-        measured = {metric.name: found[metric.name] for metric in task.metrics}
+        measured = {name: x for name, x in found.items() if not name.startswith(OF_CLASS)}
         return Scored(means, statistics, measured, task.collapse(statistics))
 
     def pictures(self, state: State, examples: Examples) -> list[np.ndarray]:

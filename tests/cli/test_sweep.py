@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 from support import assert_refused, contents, succeeded, summary, tiny_arguments
 
-from capsjax.analysis.sweeps import band
-from capsjax.training.sweep_results import pairs_against
+from capsjax.sweeps.measures import band
+from capsjax.sweeps.results import pairs_against
 
 
 @pytest.fixture

@@ -57,7 +57,11 @@ def couplings(subject: Subject) -> Finding:
     peers = subject.test.images[alike][: len(subject.sample.labels)]
     finding: Finding = {"peers": len(peers)}
     for key, images, title in (
-        ("couplings", subject.sample.images[:1], f"image {subject.chosen[0]}"),
+        (
+            "couplings",
+            subject.sample.images[:1],
+            f"{run.record.preprocessing.noun[:-1]} {subject.chosen[0]}",
+        ),
         ("class_couplings", peers, f"the class {short(subject.label_of(subject.chosen[0]))}"),
     ):
         trained = analysis.mean_couplings(run, images)

@@ -6,7 +6,7 @@ import numpy as np
 
 from capsjax import analysis
 from capsjax.analysis.attacks import Robustness
-from capsjax.analysis.probe import require_images, require_one_class
+from capsjax.analysis.probe import require_one_class
 from capsjax.analysis.report.subject import Finding, Subject
 from capsjax.analysis.viewpoint import TRANSFORMATIONS
 from capsjax.errors import NotApplicable
@@ -25,7 +25,6 @@ def equivariance(subject: Subject) -> Finding:
 
 
 def scrambling(subject: Subject) -> Finding:
-    require_images(subject.run)
     tiles = range(2, 1 + min(4, *subject.run.image_shape[:2]))
     if not tiles:
         raise NotApplicable("The images are too small to cut into tiles.")

@@ -44,10 +44,14 @@ def render(subject: Subject, findings: dict[str, dict[str, Any]]) -> str:
         percent="{:.1%}".format,
         count="{:,}".format,
         score="{:.2f}".format,
+        p_value=lambda p: "p < 0.001" if p < 0.001 else f"p = {p:.3f}",
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NO_GLYPH)  # the browser draws the text
-        return environment.get_template("page.html").render(s=subject, findings=findings)
+        found = {name: x for name, x in findings.items() if "why" not in x}
+        absent = {name: x["why"] for name, x in findings.items() if "why" in x}
+        template = environment.get_template("page.html")
+        return template.render(s=subject, findings=found, absent=absent)
 
 
 @styled

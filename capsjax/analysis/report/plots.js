@@ -1,7 +1,11 @@
-// Points each download link at its plot, which is stored once, and says when a plot scrolls.
+// Points each download link at its plot, which is stored once.
 for (const plot of document.querySelectorAll(".plot")) {
-  const [scroller, picture, hint, link] = [".scroller", "img", ".hint", "a"].map((x) => plot.querySelector(x));
-  Object.assign(link, { href: picture.src, hidden: false });
+  Object.assign(plot.querySelector("a"), { href: plot.querySelector("img").src, hidden: false });
+}
+
+// Says when a plot or a table scrolls.
+for (const scroller of document.querySelectorAll(".scroller")) {
+  const hint = scroller.parentElement.querySelector(".hint");
   new ResizeObserver(() => {
     hint.hidden = scroller.scrollWidth <= scroller.clientWidth;
     scroller.tabIndex = hint.hidden ? -1 : 0;

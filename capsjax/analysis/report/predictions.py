@@ -8,6 +8,7 @@ import numpy as np
 from capsjax import analysis
 from capsjax.analysis.probe import require_one_class
 from capsjax.analysis.regression_fit import RegressionFit
+from capsjax.analysis.reliability import reliability_from
 from capsjax.analysis.report.subject import CHOSEN, Finding, Subject
 from capsjax.analysis.thresholds import curves_from
 from capsjax.errors import CapsjaxError, NotApplicable
@@ -29,11 +30,13 @@ def curves(subject: Subject) -> Finding:
         for line in RunFolder(run.path).metrics()[:1]
     )
     own = next(iter(results.values()))
-    kept = np.isfinite(own.validation_values)
+    validated = np.flatnonzero(np.isfinite(own.validation_values))
     return {
         "curves": partial(analysis.plot_training_curves, results),
         "spread": spread,
-        "validations": list(zip(own.steps[kept], own.validation_values[kept], strict=True)),
+        "own": own,
+        "last": validated[-1] if len(validated) else None,
+        "validation_examples": RunFolder(subject.run.path).validation_examples(),
     }
 
 
@@ -68,12 +71,21 @@ def worst_confusions(counts: np.ndarray, names: Sequence[str]) -> Finding:
 
 def thresholds(subject: Subject) -> Finding:
     roc, precision_recall = curves_from(subject.run, subject.scores, subject.test.labels)
-    names = subject.run.class_names
+    names, ranked = subject.run.class_names, sorted(roc, key=lambda curve: curve.area)
+    interval = subject.metrics["classes"][names[ranked[0].label]]["auc_interval"]
     return {
         "roc": partial(analysis.plot_roc_curves, roc, names),
         "precision_recall": partial(analysis.plot_precision_recall_curves, precision_recall, names),
-        "lowest": min(roc, key=lambda curve: curve.area),
-        "count": len(roc),
+        "ranked": ranked,
+        "stands_out": interval and ranked[1:] and interval[1] < ranked[1].area,
+    }
+
+
+def reliability(subject: Subject) -> Finding:
+    result = reliability_from(subject.run, subject.scores, subject.test.labels)
+    return {
+        "reliability": partial(analysis.plot_reliability, result, subject.run.class_names),
+        "validation_examples": len(subject.run.validated(keep=False).scores),
     }
 
 
@@ -85,7 +97,8 @@ def mistakes(subject: Subject) -> Finding:
 
 
 def saliency(subject: Subject) -> Finding:
-    result = analysis.saliency(subject.run, subject.test.images[subject.chosen[:CHOSEN]])
+    images = subject.test.images[subject.chosen[:CHOSEN]]
+    result = analysis.saliency(subject.run, images, subject.explained)
     evidence = -np.sort(-abs(result.maps).reshape(len(result.maps), -1))
     in_top_quarter = evidence[:, : evidence.shape[1] // 4].sum(1)
     return {

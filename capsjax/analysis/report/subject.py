@@ -9,18 +9,21 @@ import numpy as np
 from capsjax.analysis.outcomes import Mistakes, rank_mistakes
 from capsjax.analysis.probe import (
     Split,
+    counting_seen,
     gather,
     in_memory,
     require_one_class,
     scores_of,
     untrained,
 )
+from capsjax.data.pictures import Chosen
+from capsjax.data.preprocess import prepare
 from capsjax.errors import CapsjaxError, listing
 from capsjax.runs.run import Run
 from capsjax.runs.scoring import Locating, Segmenting, scoring
 from capsjax.tasks import assessment
 from capsjax.tasks.base import Statistics, Table
-from capsjax.tasks.by_group import by_group, group_tables
+from capsjax.tasks.by_group import group_tables
 from capsjax.tasks.classification import Classification, label_text
 from capsjax.tasks.multi_label import MultiLabel
 
@@ -56,20 +59,38 @@ class Subject:
         examples: int | None,
         split: str | None = None,
         resize: bool | None = None,
+        explained: str | None = None,
     ) -> None:
+        costly = any(x and x.anatomy.backbone for x in (run, other))
+        if explained not in (None, *run.class_names) or (explained and run.task.labels_are_masks):
+            raise CapsjaxError(
+                f"Cannot --explain {explained}. Name one of a classifier's classes or a "
+                f"regression's targets. This run has {listing(run.class_names)}."
+            )
         if other and (odd := set(run.class_names) ^ set(other.class_names)):
             raise CapsjaxError(
                 f"{other.path} has other classes than {run.path}: only one has "
                 f"{listing(sorted(odd))}. Compare runs of the same data."
             )
-        self.run, self.other = run, other
-        self.task: Any = run.task
+        if other and type(other.task) is not type(run.task):
+            raise CapsjaxError(
+                f"{other.path} has another task than {run.path}. Compare runs of one."
+            )
+        # The examples pass the gate once, below, and not again in each measurement.
+        self.run = counting_seen(run.calibrated())
+        self.other = counting_seen(other.calibrated()) if other else None
+        self.task: Any = self.run.task
+        if self.other and isinstance(self.other.task, Classification):
+            name = getattr(self.task, "positive_class", None)
+            self.other.task = self.other.task.about(name, "--positive-class")
+        self.explained = explained
         self.multiple = isinstance(run.task, MultiLabel)
         self.description, found, self.left_out, own_way = run.labelled(data, split, other)
         self.examples: Any = found
         self.resize = own_way if resize is None else resize
         originals = getattr(found, "originals", None)
-        self.way = scoring(run, originals.pictures, False, self.resize) if originals else None
+        self.pictures = originals.pictures if originals else []
+        self.way = scoring(run, self.pictures, False, self.resize) if originals else None
         if isinstance(self.way, Locating):
             raise CapsjaxError(
                 "A classifier's report shows images of the training size. For larger pictures, "
@@ -77,7 +98,6 @@ class Subject:
             )
         self.test, self.groups = in_memory(found), found.identity.groups
         if examples is None:
-            costly = any(x and x.anatomy.backbone for x in (run, other))
             examples = SAMPLED_UNDER_BACKBONE if costly else SAMPLED
         size = len(self.test.labels)
         if len(chosen) > MOST_CHOSEN or not all(0 <= row < size for row in chosen):
@@ -89,7 +109,7 @@ class Subject:
         self.named = named = list(dict.fromkeys(chosen))
         self.chosen = [*named, *usual][: max(CHOSEN, len(named))]
         others = np.random.default_rng(0).permutation(np.delete(np.arange(size), self.chosen[0]))
-        rows = np.array([self.chosen[0], *others[: examples - 1]])
+        self.sampled = rows = np.array([self.chosen[0], *others[: examples - 1]])
         self.sample = Split(self.test.images[rows], self.test.labels[rows])
 
     def spread(self, count: int) -> list[int]:
@@ -118,14 +138,11 @@ class Subject:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        metrics = assessment.metrics_with_intervals(self.task, self.statistics, self.groups)
-        return metrics | self.task.baselines(self.test.labels)
+        return assessment.assess(self.task, self.statistics, self.test.labels, self.groups)
 
     @cached_property
     def group_tables(self) -> list[tuple[str, Table]]:
-        return group_tables(
-            self.task, by_group(self.task, self.statistics, self.test.labels, self.groups)
-        )
+        return group_tables(self.task, self.metrics)
 
     @cached_property
     def wrong(self) -> np.ndarray:
@@ -174,11 +191,17 @@ class Subject:
             name, other = str(self.run.path), f"{self.other.path} (compared)"
         return {name: self.run, other: self.other}
 
+    def labels_for(self, run: Run, labels: np.ndarray) -> np.ndarray:
+        """Puts labels into the order of this run's classes or targets."""
+        order = [self.run.class_names.index(x) for x in run.class_names]
+        return np.argsort(order)[labels] if labels.ndim == 1 else labels[:, order]
+
     def of_each(self, measure: Callable[..., Any], *options: Any) -> dict[str, Any]:
-        """Applies `measure` to each run on the sample, whose labels are put in that run's order."""
+        """Applies `measure` to each run on the sample, which each prepares in its own way."""
         require_one_class(self.run)
-        results = {}
+        results, (images, labels) = {}, self.sample
         for name, run in self.runs.items():
-            indices = np.array([run.class_names.index(x) for x in self.run.class_names])
-            results[name] = measure(run, self.sample.images, indices[self.sample.labels], *options)
+            if run is not self.run and len(self.pictures):
+                images = prepare(Chosen(self.pictures, self.sampled), run.record.preprocessing)
+            results[name] = measure(run, images, self.labels_for(run, labels), *options)
         return results

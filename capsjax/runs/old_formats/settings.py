@@ -13,6 +13,7 @@ from capsjax.data.preprocess import Preprocessing
 from capsjax.data.scenes import SCENES
 from capsjax.layers.notes import PENALTIES
 from capsjax.layers.standardiser import OFFSET
+from capsjax.tasks.base import Task
 
 # The defaults of formats 1 and 2, which were the same for every network. Never change them.
 # fmt: off
@@ -58,6 +59,19 @@ def upgraded_record(fields: dict[str, Any]) -> dict[str, Any]:
             values[str(ignored)] = None
     preprocessing = {**fields["preprocessing"], "first_format": first_format}
     return {**fields, "task": task, "first_format": first_format, "preprocessing": preprocessing}
+
+
+def upgraded_summary(summary: dict[str, Any], task: Task) -> dict[str, Any]:
+    """Before format 4, the metrics of two classes were the second's, and did not name it."""
+    if len(both := task.metrics_called("sensitivity")) < 2 or f"test_{both[0].name}" in summary:
+        return summary
+    named = [*both, task.metrics_called("f1")[1]]
+    return summary | {
+        key.replace(old, new.name): x
+        for old, new in zip(("specificity", "sensitivity", "f1"), named, strict=True)
+        for key, x in summary.items()
+        if f"_{old}" in key
+    }
 
 
 def plan_then(stored: dict[str, Any], to: Preprocessing, config: ConfigDict, held_out: Any) -> Plan:

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,13 +12,14 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from capsjax.analysis.attacks import robustness
 from capsjax.analysis.drawing import log_scale, panels, short, styled
-from capsjax.analysis.probe import load_test_images
+from capsjax.analysis.probe import counting_seen, load_test_images
 from capsjax.errors import CapsjaxError, listing, log
 from capsjax.runs.folder import ROBUSTNESS, RunFolder
+from capsjax.runs.held_out import FOLD
 from capsjax.runs.novelty import has_novelty
 from capsjax.runs.run import Run
+from capsjax.sweeps.results import Result, Row
 from capsjax.tasks.base import Metric, Task
-from capsjax.training.sweep_results import Result, Row
 
 ATTACKED = 500  # test images of each run, on which an accuracy is known to about four points
 # For each kind of metric under attack: the field of `Robustness`, the attack, and its title.
@@ -32,39 +34,39 @@ LINES = ("-", "--", ":", "-.")  # so that curves differ in print without colour 
 
 def metrics_named(names: Sequence[str], task: Task) -> list[Metric]:
     """Each name is one of the task's metrics, or a kind of attack with its ε, as in pgd@0.1."""
-    own, found = {x.name: x for x in task.metrics}, []
+    own, found = [x.name for x in task.metrics], []
     kinds = UNDER_ATTACK if has_novelty(task) else {}
-    for name in dict.fromkeys(names):
+    for name in names:
         kind, _, size = name.partition("@")
         if kind in kinds and size.replace(".", "", 1).isdecimal():
             title = f"{kinds[kind][2]}, ε = {size}"
             found.append(Metric(name, kind != "unnoticed", is_share=True, spelling=title))
-        elif name in own:
-            found.append(own[name])
+        elif called := task.metrics_called(name):
+            found += called
         else:
             choices = listing([*own, *(f"{x}@0.1" for x in kinds)], 20)
             raise CapsjaxError(f"There is no metric {name!r} for this data. Choose from {choices}.")
-    return found
+    return list(dict.fromkeys(found))
 
 
-def with_robustness(row: Row, metrics: Sequence[Metric]) -> Row:
+def with_robustness(row: Row, metrics: Sequence[Metric], arrays: Any) -> Row:
     """Adds those of the metrics that need an attack to each run's summary."""
-    names = [x.name for x in metrics if "@" in x.name]
+    names = [x.name for x in metrics if x.name.partition("@")[0] in UNDER_ATTACK]
 
     def measured(result: Result) -> Result:
-        own = {f"test_{name}": _attacked(RunFolder(result.folder), name) for name in names}
+        own = {f"test_{name}": _attacked(RunFolder(result.folder), name, arrays) for name in names}
         return result._replace(summary=result.summary | own)
 
     return row._replace(results=[measured(x) if x.summary else x for x in row.results])
 
 
-def _attacked(folder: RunFolder, name: str) -> float | None:
+def _attacked(folder: RunFolder, name: str, arrays: Any) -> float | None:
     """Attacks take long, so the run's folder keeps their results until it trains again."""
     known, size = folder.robustness(), name.partition("@")[2]
     if name not in known:
         log.info(f"Attacking {folder.path.name} at ε = {size}.")
-        run = Run(folder.path)
-        images, labels = load_test_images(run)
+        run = counting_seen(Run(folder.path))  # since these examples have passed the gate
+        images, labels = load_test_images(run, arrays, FOLD if run.config.data.folds else None)
         rows = np.random.default_rng(0).permutation(len(labels))[:ATTACKED]
         result = robustness(run, images[rows], labels[rows], [float(size)])
         for kind, (field, attack, _) in UNDER_ATTACK.items():

@@ -125,7 +125,7 @@ def pairs_against(variants: list[Settings], controls: list[Settings]) -> list[tu
         if len(pairs) == earlier:
             raise CapsjaxError(
                 f"No variant can be set against {_words(control)}. "
-                "Write it as one of the values of --vary, or as a --variant."
+                "Write it as one of the values that you vary, or as a variant."
             )
     return pairs
 
@@ -134,14 +134,14 @@ def _words(settings: Settings) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
-def _ranked(rows: list[Row], metric: Metric) -> list[Row]:
+def ranked(rows: list[Row], metric: Metric) -> list[Row]:
     return sorted(rows, key=lambda row: (row.diverged, -row.merit(metric)))
 
 
 def metrics_table(rows: list[Row], metrics: tuple[Metric, ...]) -> Table:
     """Gives plain numbers, for a program."""
     table = []
-    for row in _ranked(rows, metrics[0]):
+    for row in ranked(rows, metrics[0]):
         measured: dict[str, float | None] = {"seeds": row.seeds, "diverged": row.diverged}
         for key in (f"validation_{metrics[0].name}", f"test_{metrics[0].name}"):
             measured |= {f"{key}_mean": row.mean(key), f"{key}_std": row.deviation(key)}
@@ -165,7 +165,7 @@ def _ends(key: str, interval: Interval) -> dict[str, float | None]:
 
 def paper_table(rows: list[Row], metrics: Sequence[Metric]) -> Table:
     """Gives the test metrics of the variants, in the order in which they were listed."""
-    titles = (x.title[0].upper() + x.title[1:] + (" (%)" if x.is_share else "") for x in metrics)
+    titles = (x.heading + (" (%)" if x.is_share else "") for x in metrics)
     table = [["Variant", *titles, "Parameters"]]
     for row in rows:
         name = row.name + (f" ({row.diverged} diverged)" if row.diverged else "")
@@ -179,7 +179,7 @@ def readable_table(rows: list[Row], metric: Metric) -> Table:
     label = "%" if metric.is_share else metric.title
     table = [["variant", "tuned", "seeds", f"validation, {label}", f"test, {label}"]]
     table[0] += ["parameters", "step, ms", "step, MB"]
-    for row in _ranked(rows, metric):
+    for row in ranked(rows, metric):
         seeds = str(row.seeds) + (f", {row.diverged} diverged" if row.diverged else "")
         spreads = (_spread(row, split, metric) for split in ("validation", "test"))
         costs = zip(map(row.mean, COSTS), (1, 1e-3, 1e6), strict=True)
@@ -220,12 +220,13 @@ def differences_table(rows: list[Row], pairs: list[tuple[int, int]], metric: Met
 
 def predictions_table(rows: list[Row]) -> Table:
     """Joins the folds' test predictions, which have each example once for a variant and seed."""
-    lines: Table = []
+    lines: list[dict[str, str]] = []
     for name, x in ((row.name, x) for row in rows for x in row.results if x.summary):
         header, *own = x.predictions()
-        lines = lines or [["variant", "seed", "fold", *header]]
-        lines += ([name, str(x.seed), str(x.fold), *line] for line in own)
-    return lines
+        about = {"variant": name, "seed": str(x.seed), "fold": str(x.fold)}
+        lines += (about | dict(zip(header, line, strict=True)) for line in own)
+    names = list(dict.fromkeys(name for line in lines for name in line))  # an older run has fewer
+    return [names, *([line.get(name, "") for name in names] for line in lines)]
 
 
 def _spread(row: Row, split: str, metric: Metric) -> str:

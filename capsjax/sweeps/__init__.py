@@ -1,0 +1,1 @@
+"""Trains variants of a config over seeds and folds, and compares them."""
