@@ -66,6 +66,12 @@ def measure(run: Run, split: str) -> dict[str, float]:
     found["two, scattered"] = share_right(scores, labels[rows])
     within = np.take_along_axis(places, labels[rows][..., None], 1) - corners
     found["placed on the object"] = ((within >= 0) & (within <= images.shape[1:3])).all(-1).mean()
+
+    rng = np.random.default_rng(0)
+    classes = rng.choice(np.unique(labels), SCATTERED)
+    rows = np.array([rng.choice(np.flatnonzero(labels == x), 2, replace=False) for x in classes])
+    listed = zip(run.objects(np.concatenate(images[rows.T], 2)), classes, strict=True)
+    found["two of one class"] = float(np.mean([x.classes.tolist() == [y, y] for x, y in listed]))
     return found
 
 

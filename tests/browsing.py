@@ -45,7 +45,8 @@ def browser(chromium):
     return chromium
 
 
-# Gives whatever scrolls sideways, each number that breaks across lines, and the plots on show.
+# Gives whatever scrolls sideways, each number that breaks across lines, how many hints at
+# scrolling are wrong, and the plots on show.
 LOOK = """
     const all = (selector) => [...document.querySelectorAll(selector)].filter(x => x.clientWidth);
     const lines = (x) => {
@@ -53,19 +54,21 @@ LOOK = """
         range.selectNodeContents(x);
         return new Set([...range.getClientRects()].map(box => box.top)).size;
     };
+    document.querySelectorAll("details").forEach(x => x.open = true);
     await new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)));
     await Promise.all(all(".figure").map(x => x.decode()));
     return {
         wide: all(arguments[0]).filter(x => x.scrollWidth > x.clientWidth).map(x => x.outerHTML.slice(0, 99)),
         broken: all("td").filter(x => /^[-\\d.,%]+$/.test(x.textContent) && lines(x) > 1).map(x => x.textContent),
+        unhinted: all(".scroller").filter(x => (x.scrollWidth > x.clientWidth) === x.parentElement.querySelector(".hint").hidden).length,
         plots: all(".figure").map(x => [x.currentSrc, x.clientWidth, x.clientHeight]),
     };
 """  # noqa: E501
 A4_WIDTH, A4_HEIGHT = 718, 1047  # CSS pixels inside margins of a centimetre
 
 
-def emulate(browser, width, media=""):
-    screen = {"width": width, "height": A4_HEIGHT, "deviceScaleFactor": 1, "mobile": width < 600}
+def emulate(browser, width, media="", height=A4_HEIGHT):
+    screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media})
 
@@ -83,7 +86,7 @@ def assert_readable(request):
 
     def check(file):
         text = file.read_text("utf-8")
-        openings = re.findall(r'</h2>\s*<p class="(finding|why)"', text)
+        openings = re.findall(r'</h2>\s*<p class="finding"', text)
         assert len(openings) == text.count("<section")
         browser = request.getfixturevalue("browser")
         browser.get(file.as_uri())
@@ -91,6 +94,7 @@ def assert_readable(request):
             emulate(browser, width)
             seen = browser.execute_script(LOOK, "html, .plot .scroller, #stepper")
             assert seen["plots"] and (seen["wide"], seen["broken"]) == ([], []), width
+            assert not seen["unhinted"], width
             sizes = [smallest_text(*x[:2]) for x in seen["plots"] if "image/svg" in x[0][:20]]
             assert min(sizes) > 8.9, width
         emulate(browser, A4_WIDTH, "print")

@@ -1,7 +1,9 @@
 """What several test files use."""
 
+import html
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -190,6 +192,12 @@ def assert_refused(result, *phrases):
     assert message.startswith("error: ")
     for phrase in phrases:
         assert phrase in message
+
+
+def reasons(page):
+    """Says why a report leaves out each part that it does."""
+    found = re.findall(r'data-parts="([\w ]+)"><strong>.*?</strong>(.*?)</p>', page)
+    return {name: html.unescape(why) for names, why in found for name in names.split()}
 
 
 def relative_error(actual, expected):

@@ -62,7 +62,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(
         f"Wrote {file} ({len(content) / 1e6:.1f} MB) from step {trained.step}.\n"
         f"Input    float32 ({inputs}): {about['input']}\n"
-        f"Output   float32 ({outputs}): {about['output']}, for {listing(trained.class_names, 20)}\n"
+        f"Output   float32 ({outputs}): {about['output']}\n"
+        f"{trained.task.output_nouns[1].title():9}{listing(trained.class_names, 20)}\n"
         f"Details  zipfile.ZipFile({str(file)!r}).read('capsjax.json')"
     )
     if litert:

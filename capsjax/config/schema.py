@@ -139,7 +139,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "data.train_fraction": Key(1.0, SHARE, "Trains on only this share of each class, and on at least one example of it."),
         "data.split_seed": Key(0, whole(0), "Seeds the splits and `data.train_fraction`. `seed` does not change them."),
         "data.balanced": Key(None, SWITCH, "Draws every class equally often in training. If unset, it does so when one class has over 3 times the examples of another."),
-        "data.positive_class": Key(None, TEXT, "Of two classes, the one that sensitivity and F1 refer to. If unset, it is the second."),
+        "data.positive_class": Key(None, TEXT, "Of two classes, the one that sensitivity and F1 refer to. If unset, both are given by name."),
         "data.stereo": Key(False, SWITCH, "Adds the image of smallNORB's second camera as a channel.", _NAMED),
         "augment.shift": Key(2, whole(0), "The largest random shift each way, in pixels or samples."),
         "augment.slide": Key(0.0, FRACTION, "Adds this share of a signal's length to `augment.shift`.", _SIGNALS),

@@ -100,7 +100,7 @@ def scaling_in_words(to: Preprocessing) -> str:
 
     def spelt(values: Any) -> str:
         if len(values) > MOST_SPELT:
-            return "those in capsjax.json"
+            return "in capsjax.json"
         return ", ".join(str(np.float32(x)) for x in values)
 
     if to.value_range:
@@ -111,13 +111,11 @@ def scaling_in_words(to: Preprocessing) -> str:
         )
     if not to.keeps_floats:
         return "x / 255 for bytes, and x itself for floats from 0 to 1"
-    text = "(x - mean) / deviation, with "
+    text = "(x - mean) / deviation, where each channel has "
     if to.each_standardised:
-        text += "each channel's mean and standard deviation in that whole volume"
+        text += "the mean and the standard deviation of that whole volume"
     else:
-        text += (
-            f"for each channel the mean {spelt(to.mean)} and the deviation {spelt(to.deviation)}"
-        )
+        text += f"the mean {spelt(to.mean)} and the deviation {spelt(to.deviation)}"
     if to.clips:
         text += (
             f". First clip x to the lowest {spelt(to.lowest)} and the highest {spelt(to.highest)}"

@@ -3,15 +3,17 @@
 import base64
 import io
 import json
+import re
 
 import numpy as np
+import pytest
 from browsing import emulate
 from PIL import Image
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
-from support import AWKWARD
+from support import AWKWARD, summary
 
 import capsjax
 from capsjax.analysis.report.embedding import wide
@@ -40,7 +42,7 @@ def test_the_page_responds_offline_and_shows_names_as_text(browser, report):
     assert browser.execute_script("return [...document.images].every(x => x.naturalWidth)")
 
     run = capsjax.load(report.run)
-    subject = find("#perturbation .chooser img")[1]
+    subject = find("#perturbations .chooser img")[1]
     image = capsjax.analysis.load_test_images(run).images[int(subject.get_attribute("alt")[6:])]
     expected = 255 * capsjax.analysis.perturbations(run, image, amounts=[0, 0.5]).images
     number = np.ptp(expected, 1).max((1, 2, 3)).argmax()
@@ -61,7 +63,7 @@ def test_the_page_responds_offline_and_shows_names_as_text(browser, report):
         find("#next")[0].click()
     assert len(pictures) == 3
 
-    for selector in ("#bars span:last-child", "#perturbation .chooser span"):
+    for selector in ("#bars span:last-child", "#perturbations .chooser label:not(:has(em)) span"):
         assert {x.get_attribute("textContent") for x in find(selector)} == set(AWKWARD)
     assert find("b") == []
     assert browser.get_log("browser") == []
@@ -80,15 +82,20 @@ def test_a_mistake_can_be_chosen_and_the_grid_and_the_sentences_follow(browser, 
         return one
 
     run = capsjax.load(report.run)
-    row = capsjax.analysis.confident_mistakes(run, *capsjax.analysis.load_test_images(run)).rows[0]
+    images, labels = capsjax.analysis.load_test_images(run)
+    row = capsjax.analysis.confident_mistakes(run, images, labels).rows[0]
     browser.get(report.page.as_uri())
-    first = contents(on_show("#perturbation .figure"))
-    for section in ("#perturbation", "#steps"):
+    first = contents(on_show("#perturbations .figure"))
+    for section in ("#perturbations", "#steps"):
         browser.find_element(By.CSS_SELECTOR, f"{section} [alt='image {row}']").click()
         assert on_show(f"{section} .finding").text.startswith(f"For image {row},")
+    label = browser.find_element(By.XPATH, f"//*[@id='steps']//label[img[@alt='image {row}']]")
+    true, said = (x.get_attribute("textContent") for x in label.find_elements(By.TAG_NAME, "span"))
+    assert true[:-1] != said == run.class_names[run.predict(images[[row]])[0]]
+    assert f"{true}taken for {said}" in label.get_attribute("textContent")
     assert "The model is wrong" in on_show("#steps .finding").text
-    assert contents(on_show("#perturbation .figure")) != first
-    assert on_show("#perturbation a").get_attribute("download") == f"perturbations_{row}.webp"
+    assert contents(on_show("#perturbations .figure")) != first
+    assert on_show("#perturbations a").get_attribute("download") == f"perturbations_{row}.webp"
 
 
 def test_the_keyboard_keeps_its_place_at_either_end_and_the_picture_downloads(browser, report):
@@ -105,6 +112,39 @@ def test_the_keyboard_keeps_its_place_at_either_end_and_the_picture_downloads(br
         )
         pictures.add(Image.open(io.BytesIO(contents(link, "href"))).tobytes())
     assert len(pictures) == 2
+
+
+def test_a_comparison_opens_with_both_runs_their_difference_and_a_verdict(browser, report):
+    browser.get(report.page.as_uri())
+    first = browser.find_element(By.TAG_NAME, "section")
+    ours, theirs = (summary(x) for x in (report.run, report.other))
+    rows = {
+        row.find_element(By.TAG_NAME, "th").text: [
+            x.text for x in row.find_elements(By.TAG_NAME, "td")
+        ]
+        for row in first.find_elements(By.TAG_NAME, "tr")
+    }
+    accuracies = ours["test_accuracy"], theirs["test_accuracy"]
+    lead = f"{100 * np.subtract(*accuracies):+.2f}".replace("-", "−")
+    assert rows["Accuracy"][:3] == [*(f"{x:.2%}" for x in accuracies), lead]
+    assert rows["Brier score"][:2] == [f"{x['test_brier']:.4f}" for x in (ours, theirs)]
+    assert re.match("Neither is measurably|(capsules|plain) does", first.text.splitlines()[1])
+
+
+@pytest.mark.parametrize(("width", "height"), [(568, 320), (915, 412)])
+def test_held_sideways_a_phone_shows_the_picture_with_all_its_sliders(
+    browser, report, width, height
+):
+    browser.get(report.page.as_uri())
+    emulate(browser, width, height=height)
+    top, bottom = browser.execute_script("""
+        const numbers = document.getElementById("numbers");
+        while (numbers.children.length < 16) numbers.append(numbers.firstChild.cloneNode(true));
+        const both = [numbers, document.getElementById("after")];
+        const boxes = both.map(x => x.getBoundingClientRect());
+        return [Math.min(...boxes.map(x => x.top)), Math.max(...boxes.map(x => x.bottom))];
+    """)
+    assert bottom - top < height
 
 
 def test_ten_scores_fit_across_a_phone(browser, report):

@@ -1,6 +1,7 @@
 import flax.linen as nn
 import numpy as np
 import pytest
+from sklearn.calibration import calibration_curve
 from support import TINY
 
 import capsjax
@@ -41,12 +42,22 @@ def test_saliency_finds_the_only_pixels_that_a_network_reads():
     labels, images = np.arange(60) % 2, np.random.default_rng(0).uniform(0.4, 0.6, (60, 14, 14))
     images[:, :2, -2:] = labels[:, None, None]
     overrides = {"model.name": "corner", "learning_rate": 0.3, "augment.shift": 0}
-    result = analysis.saliency(
-        capsjax.train(TINY, data=(images, labels), overrides=overrides), images[:2]
-    )
+    run = capsjax.train(TINY, data=(images, labels), overrides=overrides)
+    result, chosen = (analysis.saliency(run, images[:2], label) for label in (None, "1"))
+    assert chosen.explained.tolist() == [1, 1] and chosen.predictions.tolist() == [0, 1]
+    np.testing.assert_allclose(chosen.maps, result.maps * [[[-1]], [[1]]])
     assert result.predictions.tolist() == [0, 1]
     assert (result.maps[:, :2, -2:] > 0.1).all()
     assert abs(result.maps[:, 5:]).max() == abs(result.maps[:, :, :-5]).max() == 0
+
+
+def test_a_reliability_plot_has_scikit_learns_bins(tiny_run):
+    run = capsjax.load(tiny_run)
+    images, labels = analysis.load_test_images(run)
+    result, said = analysis.reliability(run, images, labels), run.probabilities(images)
+    expected = calibration_curve(said.argmax(1) == labels, said.max(1), n_bins=5)
+    np.testing.assert_allclose((result.happened, result.said), expected)
+    assert result.counts.sum() == 101
 
 
 @pytest.mark.parametrize(("miss", "zoomed"), [(0.01, True), (0.3, False)])

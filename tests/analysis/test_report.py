@@ -6,18 +6,15 @@ import shutil
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import ROOT, assert_refused, digits, succeeded, summary
+from scipy import special
+from support import ROOT, assert_refused, digits, normal, reasons, succeeded, summary
 
 import capsjax
-from capsjax.analysis.report import capsules, findings, page, predictions, sliders
+from capsjax.analysis.report import capsules, comparison, page, predictions, sliders
 from capsjax.analysis.report import subject as subjects
 from capsjax.analysis.report.subject import Subject
-from capsjax.analysis.routing_effect import Changes
-
-
-def reasons(text):
-    found = re.findall(r'data-part="(\w+)"><strong>.*?</strong>(.*?)</p>', text)
-    return {name: html.unescape(why) for name, why in found}
+from capsjax.analysis.routing_effect import Activity, Changes, mcnemar_p_value
+from capsjax.runs.scoring import Resizing
 
 
 def prose(text):
@@ -28,8 +25,7 @@ def prose(text):
 
 def page_with(subject, **found):
     """Gives the words of a page that has only these findings."""
-    absent = {finding.__name__: {"why": ""} for finding in findings.FINDINGS}
-    return prose(page.render(subject, absent | found))
+    return prose(page.render(subject, found))
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +78,8 @@ def test_the_page_says_that_a_length_is_a_score_only_where_it_is(report, tiny_da
 )
 def test_the_sentence_on_entropy_goes_by_the_size_of_its_fall(subject, bits, verdict):
     found = {"entropy": Figure, "bits": bits, "most": np.log2(10)}
-    assert f"The children {verdict}" in page_with(subject, entropy=found)
+    dead = {"activity": Figure, "result": Activity(*np.zeros((3, 4), bool), 0.05)}
+    assert f"The children {verdict}" in page_with(subject, entropy=found, activity=dead)
 
 
 def test_a_score_is_rounded_once(subject, monkeypatch):
@@ -148,6 +145,51 @@ def test_tied_confusions_are_kept_or_counted(subject, times, listed, ending):
     assert text.count("is taken for") == listed and f"{ending} Each row" in text
 
 
+@pytest.mark.parametrize(
+    ("wins", "losses", "verdict"),
+    [
+        (0, 0, "Neither is"),
+        (5, 0, "Neither is"),
+        (7, 1, "Neither is"),
+        (6, 0, "tiny does"),
+        (2, 20, "x does"),
+    ],
+)
+def test_a_run_is_better_only_if_mcnemars_test_says_so(
+    run, copied_run, monkeypatch, wins, losses, verdict
+):
+    subject = Subject(run, capsjax.load(copied_run.rename(copied_run.with_name("x"))), None, [], 4)
+    labels, rows = subject.test.labels, np.arange(101)
+    vars(subject)["scores"] = np.eye(3)[(labels + (rows < losses)) % 3]
+    monkeypatch.setattr(
+        Resizing, "scores_of", lambda *_: np.eye(3)[(labels + (rows > 100 - wins)) % 3]
+    )
+    found = comparison.comparison(subject)
+    assert found["p_value"] == pytest.approx(mcnemar_p_value(wins, losses), abs=1e-3)
+    assert f"The two runs {verdict}" in page_with(subject, comparison=found)
+
+
+@pytest.mark.parametrize(("noise", "is_named"), [((1, 1, 1), False), ((0.3, 0.3, 9), True)])
+def test_a_class_is_called_the_hardest_only_if_it_stands_out(run, noise, is_named):
+    subject = Subject(run, None, None, [], 4)
+    vars(subject)["scores"] = special.expit(
+        np.eye(3)[subject.test.labels] + noise * normal(0, 101, 3)
+    )
+    text = page_with(subject, thresholds=predictions.thresholds(subject))
+    assert ("The class 2 is the hardest" in text) == is_named == ("No one class" not in text)
+
+
+def test_training_is_told_in_the_plots_units_with_its_best_point_marked(subject):
+    found = predictions.curves(subject)
+    assert re.search(
+        r"On the 30 validation images, the accuracy is \S+ after 960 examples",
+        page_with(subject, curves=found),
+    )
+    curves = found["own"]._replace(validation_values=-abs(found["own"].steps - 20))
+    ring = capsjax.analysis.plot_training_curves(curves).axes[1].lines[-1]
+    assert ring.get_xydata().tolist() == [[320, 0]]
+
+
 def test_a_split_reaches_the_run_and_the_page_names_it(cli, run, report, monkeypatch, tmp_path):
     asked, scorable = [], run.labelled()
 
@@ -156,9 +198,7 @@ def test_a_split_reaches_the_run_and_the_page_names_it(cli, run, report, monkeyp
         return scorable._replace(description=f"the {split} split of digits")
 
     monkeypatch.setattr(type(run), "labelled", labelled)
-    monkeypatch.setattr(
-        page, "measure", lambda _: {x.__name__: {"why": ""} for x in findings.FINDINGS}
-    )
+    monkeypatch.setattr(page, "measure", lambda _: {})
     succeeded(cli("report", run.path, "--split=validation", f"--output={tmp_path}/x.html"))
     capsjax.analysis.load_test_images(run, split="train")
     capsjax.analysis.load_test_images(run)
@@ -180,7 +220,10 @@ def test_a_cnn_says_what_it_lacks_and_saves_its_figures(cli, report, tmp_path):
     missing = reasons((tmp_path / "cnn.html").read_text("utf-8"))
     missing.pop("mistakes", None)
     assert "at least 32 images" in missing.pop("attacks")
-    assert set(missing) == {"reconstructions", "perturbations", "couplings", "steps", "activity"}
+    assert {"reconstructions", "perturbations", "couplings", "steps", "activity"} < set(missing)
+    assert not re.search(
+        f'<section id="({"|".join(missing)})"', (tmp_path / "cnn.html").read_text("utf-8")
+    )
     assert all("has no capsules" in why for why in missing.values())
     assert {"curves.png", "rotate.png"} < {file.name for file in (tmp_path / "figures").iterdir()}
 
@@ -228,7 +271,7 @@ def test_a_hundred_classes_in_colour_with_no_decoder(train, tmp_path):
     succeeded(train(*flags, "model.num_iterations=2", data=tmp_path / "x.npz"))
     subject = Subject(capsjax.load(tmp_path / "run"), None, None, [], 4)
     text = page.render(subject, page.measure(subject))
-    assert set(reasons(text)) == {"reconstructions", "perturbations", "attacks"}
+    assert set(reasons(text)) == {"reconstructions", "perturbations", "sliders", "attacks"}
     assert "no decoder" in reasons(text)["perturbations"]
     assert len(text.encode()) < 5e6  # which leaves room for a decoder
 
@@ -255,6 +298,7 @@ def test_data_that_has_moved_is_asked_for(cli, copied_run, tiny_data, tmp_path):
 def test_mistakes_get_a_short_error(cli, copied_run, report, tmp_path):
     assert_refused(cli("report", tmp_path), "not a run")
     assert_refused(cli("report", copied_run, "--compare", report.other), "other classes")
+    assert_refused(cli("report", copied_run, "--explain=7"), "0, 1, 2")
     assert_refused(cli("report", copied_run, "--examples=0"), "1 or more")
     assert_refused(cli("report", copied_run, "--output", copied_run / "run.json"), ".html")
     assert not list(copied_run.glob("report*"))

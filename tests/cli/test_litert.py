@@ -15,11 +15,11 @@ from PIL import Image
 
 about = json.loads(zipfile.ZipFile(sys.argv[1]).read("capsjax.json"))
 to, model = about["preprocessing"], Interpreter(sys.argv[1]).get_signature_runner()
-answers = []
-for pixels in np.load(sys.argv[2]):
-    image = Image.fromarray(pixels).resize((to["width"], to["height"]), Image.BILINEAR)
-    scores = model(images=np.atleast_3d(np.float32(image))[None] / to["divide_by"])["scores"]
-    answers.append(dict(zip(about["class_names"], scores[0].tolist())))
+size = to["width"], to["height"]
+images = [Image.fromarray(x).resize(size, Image.BILINEAR) for x in np.load(sys.argv[2])]
+batch = np.float32(images)[..., None] / to["divide_by"]
+scores = np.concatenate([model(images=x)["scores"] for x in (batch[:1], batch[1:])])
+answers = [dict(zip(about["class_names"], x)) for x in scores.tolist()]
 print(json.dumps(answers))
 assert not {"capsjax", "jax", "flax", "tensorflow"} & set(sys.modules)
 """

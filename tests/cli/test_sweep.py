@@ -1,10 +1,12 @@
 import csv
 import statistics
 
+import numpy as np
 import pytest
 from scipy import stats
-from support import assert_refused, contents, succeeded, summary, tiny_arguments
+from support import TINY, assert_refused, contents, normal, succeeded, summary, tiny_arguments
 
+import capsjax
 from capsjax.sweeps.measures import band
 from capsjax.sweeps.results import pairs_against
 
@@ -108,3 +110,43 @@ def test_runs_of_another_length_are_neither_ranked_nor_changed(sweep, tmp_path):
 def test_a_mistake_is_found_before_any_run(sweep, tmp_path, flags, phrase):
     assert_refused(sweep(*flags.split()), phrase)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["regression", "segmentation"])
+def test_from_python_the_best_variants_folds_are_one_model_though_each_scales_its_own_way(task):
+    images = 300 + 20 * normal(0, 70, 12, 12) + np.arange(70)[:, None, None]
+    config, labels = "regression", images.mean((1, 2))
+    keys = {"model.name": "linear", "num_steps": 40, "model.fast": False}
+    if task == "segmentation":
+        config, labels = "segmentation:unet", (images > 330).astype("u1")
+        keys = {"model.options.levels": 1, "num_steps": 40, "model.fast": False}
+    old, new = ((images[x], labels[x]) for x in (np.arange(70) % 7 > 0, np.arange(70) % 7 == 0))
+    options = {"vary": {"learning_rate": [1e-7, 0.02]}, "folds": 2, "overrides": keys}
+    model = capsjax.sweep(config, data=old, **options)
+    assert [x.config.learning_rate for x in model.members] == [0.02, 0.02]
+    assert len({x.record.preprocessing for x in model.members}) == 2
+    mean = np.mean([x.scores(new[0]) for x in model.members], 0)
+    np.testing.assert_allclose(model.scores(new[0]), mean, 1e-5)
+    measured, said = model.evaluate(*new), model.predict(new[0])
+    if task == "segmentation":
+        assert (said == mean.argmax(-1)).all()
+        assert measured["pixel_accuracy"] == np.mean(said == new[1])
+    else:
+        assert measured["mae"] == pytest.approx(abs(said - new[1]).mean())
+    assert (model.path / "results.csv").exists()
+    with pytest.raises(capsjax.CapsjaxError, match="used up the data"):
+        model.labelled()
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"vary": {"batch_size": 8}}, "a list for each key"),
+        ({"variants": {"a": 1}}, "list of dicts"),
+        ({"seeds": 0}, "`seeds` is 0"),
+    ],
+)
+def test_a_mistake_from_python_is_named(options, phrase):
+    with pytest.raises(capsjax.CapsjaxError, match=phrase):
+        capsjax.sweep(TINY, **options)

@@ -10,6 +10,7 @@ from support import assert_refused, assessed, digits, succeeded, summary
 import capsjax
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.intervals import over_runs, wilson
+from capsjax.tasks.probabilities import Platt
 
 
 def noisy(seed, count, classes):
@@ -42,7 +43,10 @@ def test_weighted_metrics_are_scikit_learns(classes):
 
 
 def test_an_interval_is_as_wide_as_theory_says_and_copies_in_a_group_do_not_narrow_it():
-    (scores, labels), task = noisy(0, 400, 2), Classification(("a", "b"))
+    (scores, labels), task = (
+        noisy(0, 400, 2),
+        Classification(("a", "b"), platt=Platt(1, (0, 0), True)),
+    )
     alone = assessed(task, scores, labels)
     reach = 1.96 * np.sqrt(alone["accuracy"] * (1 - alone["accuracy"]) / 400)
     assert np.ptp(alone["accuracy_interval"]) == pytest.approx(2 * reach, 0.1)
@@ -78,7 +82,14 @@ def test_a_run_gives_each_prediction_and_the_metrics_that_follow_from_them(train
     assert "The positive class is '=ill'" in succeeded(train(*keys, data=data))
     run, file = tmp_path / "run", tmp_path / "again.csv"
     rows = list(csv.DictReader((run / "predictions.csv").read_text().splitlines()))
-    assert list(rows[0]) == ["example", "group", "label", "prediction", "score_=ill", "score_well"]
+    assert list(rows[0])[:6] == [
+        "example",
+        "group",
+        "label",
+        "prediction",
+        "score_=ill",
+        "score_well",
+    ]
     tested = [int(row["example"]) for row in rows]
     assert tested == json.loads((run / "splits.json").read_text())["test"]
     assert [row["label"] == "'=ill" for row in rows] == (labels[tested] == 4).tolist()

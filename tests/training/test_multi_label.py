@@ -1,7 +1,6 @@
 """Images with several classes: overlaid ones, and a user's own arrays."""
 
 import json
-import re
 import shutil
 
 import jax
@@ -12,6 +11,7 @@ from support import (
     assessed,
     digits,
     load_data,
+    reasons,
     relative_error,
     saved_state,
     shared,
@@ -140,7 +140,7 @@ def test_the_report_shows_them_and_says_what_needs_one_class(overlap, tmp_path, 
     subject = Subject(overlap, None, None, [0], 4)
     vars(subject)["untrained"] = overlap  # which spares a compilation
     text = page.render(subject, page.measure(subject))
-    assert set(re.findall(r'data-part="(\w+)"', text)) == {
+    assert set(reasons(text)) == {
         "attacks",
         "confusion",
         "equivariance",
@@ -149,6 +149,14 @@ def test_the_report_shows_them_and_says_what_needs_one_class(overlap, tmp_path, 
     assert "pulled apart" in text and f"{summary(overlap.path)['test_accuracy']:.2%}" in text
     (tmp_path / "page.html").write_text(text, "utf-8")
     assert_readable(tmp_path / "page.html")
+
+
+def test_each_class_has_a_probability_of_its_own_and_a_threshold_applies_to_each(overlap):
+    images, labels = analysis.load_test_images(overlap)
+    found = overlap.probabilities(images)
+    assert found.sum(1).mean() == pytest.approx(2, abs=0.2)
+    assert np.mean((found - labels) ** 2) == pytest.approx(overlap.summary["test_brier"], 1e-3)
+    assert (overlap.predict(images, threshold=0.9) == (found >= 0.9)).all()
 
 
 def test_resuming_draws_the_same_scenes(overlap, train, tmp_path):

@@ -46,6 +46,21 @@ def test_it_names_and_places_the_objects_in_a_picture_of_many_tiles(run):
     np.testing.assert_allclose(scores[1:], run.scores(pictures[1:]), atol=1e-5)
 
 
+@pytest.mark.parametrize("gap", [15, 200])
+def test_two_objects_of_one_class_each_get_their_place(run, cli, tmp_path, gap):
+    places = [(30, 30), (30, 30 + gap), (70, 130)]
+    objects = zip((0, 0, 2), places, strict=True)
+    pixels = np.max([picture((90, 260), {index: at}) for index, at in objects], 0)
+    (found,) = run.objects([pixels])
+    order = np.lexsort((found.places[:, 1], found.classes))
+    assert found.classes[order].tolist() == [0, 0, 2]
+    np.testing.assert_allclose(found.places[order], places, atol=4)
+    assert abs(run.locate([pixels]).places[0, 0] - places[:2]).max(1).min() < 4
+    save(pixels, file := tmp_path / "twins.png")
+    _, *rows = succeeded(cli("predict", run.path, file, "--no-resize")).splitlines()
+    assert [int(row.split()[-1]) for row in rows] == found.places[:, 1].astype(int).tolist()
+
+
 def test_predict_lists_and_draws_them_and_evaluate_keeps_the_scale(run, cli, tmp_path):
     save(picture((24, 70), {0: (12, 12), 1: (10, 55)}), file := tmp_path / "two.png")
     assert_refused(cli("predict", run.path, file), "--resize", "--no-resize")

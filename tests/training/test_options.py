@@ -141,6 +141,7 @@ def test_a_network_with_scores_alone_trains_and_is_reported(train, tmp_path):
         "curves",
         "confusion",
         "thresholds",
+        "reliability",
         "saliency",
         "mistakes",
         "equivariance",

@@ -1,8 +1,10 @@
 """Regression, signals and floats on made-up data, from training to every command."""
 
+import base64
 import csv
 import io
 import json
+import re
 import shutil
 
 import jax
@@ -21,6 +23,7 @@ from support import (
 )
 
 import capsjax
+from capsjax import analysis
 from capsjax.cli import main
 from capsjax.models.anatomy import dissect
 from capsjax.models.options import build_model
@@ -86,12 +89,33 @@ def test_predict_report_and_export(study, cli, tmp_path, assert_readable):
     assert "same units" in cli("predict", run.path, tmp_path / "millivolts.npy").err
     assert_refused(cli("predict", run.path, tmp_path / "new.csv", "--invert"), "--invert")
 
-    succeeded(cli("report", run.path, "--output", tmp_path / "page.html", "--figures", tmp_path))
-    assert {x.stem for x in tmp_path.glob("*.png")} == {"curves", "signals", "regression_fit"}
-    succeeded(cli("export", run.path, tmp_path / "model"))
+    flags = "--output", tmp_path / "page.html", "--figures", tmp_path, "--explain=target_1"
+    succeeded(cli("report", run.path, *flags, "--compare", run.path))
+    assert "Neither is measurably better" in (tmp_path / "page.html").read_text()
+    assert {x.stem for x in tmp_path.glob("*.png")} == {
+        "curves",
+        "signals",
+        "regression_fit",
+        "saliency",
+    }
+    assert "need no scaling" in succeeded(cli("export", run.path, tmp_path / "model"))
     model = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
     np.testing.assert_allclose(model.call(run.preprocess(signals)), run.predict(signals), 1e-4)
     assert_readable(tmp_path / "page.html")
+
+
+def test_a_map_shows_what_raises_the_chosen_target_and_no_fit_counts_a_training_signal(study):
+    run, signals = capsjax.load(study / "run"), waves(300)[0]
+    tall = signals[np.argsort(signals.std(1))[-3:]]
+    result = analysis.saliency(run, tall, "target_1")
+    np.testing.assert_allclose(result.predictions, run.predict(tall)[:, 1], 1e-4)
+    hidden = tall.copy()
+    hidden[:, :7] = np.median(tall, 1, keepdims=True)  # the one patch that has the first sample
+    np.testing.assert_allclose(
+        result.maps[:, 0, 0], result.predictions - run.predict(hidden)[:, 1], atol=1e-4
+    )
+    fit = analysis.regression_fit(run, *waves(300))
+    assert len(fit.targets) == run.evaluate(*waves(300))["examples"] < 100
 
 
 def test_it_resumes_exactly(study, cli, tmp_path):
@@ -113,9 +137,23 @@ def test_signals_are_classified_and_their_report_draws_curves(cli, tmp_path, ass
     flags = *FLAGS, f"--config.data.path={tmp_path / 'waves.tsv'}", "--config.model.routing=uniform"
     succeeded(cli("train", *flags, f"--workdir={tmp_path / 'run'}"))
     assert summary(tmp_path / "run")["test_accuracy"] > 0.9
-    succeeded(cli("report", tmp_path / "run", "--examples=4"))
+    succeeded(
+        cli(
+            "report",
+            tmp_path / "run",
+            "--examples=32",
+            "--data",
+            tmp_path / "waves.tsv",
+            "--split=train",
+        )
+    )
     page = (tmp_path / "run" / "report.html").read_text()
-    assert 'id="signals"' in page and "this run takes signals" in page
+    assert 'id="signals"' in page and "Scrambled" not in page
+    drawings = [base64.b64decode(x).decode() for x in re.findall(r'svg\+xml;base64,([^"]+)', page)]
+    words = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page + "".join(drawings), flags=re.S)
+    assert "signal 0" in words and not re.search(
+        r"pixel|border|(?<!--)image(?!/)|caught", words, re.I
+    )
     assert_readable(tmp_path / "run" / "report.html")
 
 

@@ -112,7 +112,22 @@ def test_the_report_shows_the_worst_first_and_the_export_scores_each_pixel(
     masks[4] = masks[0]
     worst = analysis.worst_masks(run, images, masks, 3)
     assert worst.rows[0] == 4 and list(worst.dice) == sorted(worst.dice)
-    succeeded(cli("report", run.path, "--output", tmp_path / "page.html", "--figures", tmp_path))
+    with pytest.raises(capsjax.CapsjaxError, match="No example is left"):
+        analysis.worst_masks(run, *analysis.load_test_images(run, split="train"))
+    figure = analysis.plot_worst_masks(worst, run.class_names)
+    keys = {
+        x.get_text(): y
+        for x, y in zip(figure.legends[0].texts, figure.legends[0].legend_handles, strict=True)
+    }
+    ink = np.round(255 * np.array(keys["error: missed"].get_facecolor()[:3]))
+    assert (figure.axes[0].images[0].get_array() == ink).all(-1).any() and len(keys) > 3
+
+    flags = "--output", tmp_path / "page.html", "--figures", tmp_path, "--compare", run.path
+    succeeded(cli("report", run.path, *flags))
+    counted = np.bincount(analysis.load_test_images(run).labels.ravel())[:3]
+    assert run.summary["baseline_pixel_accuracy"] == counted.max() / counted.sum()
+    for words in f"accuracy of {counted.max() / counted.sum():.2%}", "Neither is measurably better":
+        assert words in (tmp_path / "page.html").read_text()
     assert {x.stem for x in tmp_path.glob("*.png")} == {"curves", "masks", "worst_masks"}
     assert "Confusion" not in (tmp_path / "page.html").read_text()
     assert "(batch, 20, 26, 3)" in succeeded(cli("export", run.path, tmp_path / "model"))

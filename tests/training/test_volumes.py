@@ -120,7 +120,7 @@ def test_the_report_has_three_views_and_the_export_scores_a_patch(
     succeeded(cli("report", run.path, "--output", tmp_path / "x.html"))
     page = (tmp_path / "x.html").read_text()
     assert "three slices" in page and "Each group" in page
-    worst = analysis.worst_masks(run, [scan(1)[0]], [scan(1)[1] // 7])
+    worst = analysis.worst_masks(run, [scan(99)[0]], [scan(99)[1] // 7])
     assert len(analysis.plot_worst_masks(worst, run.class_names).axes[0].get_xticks()) == 3
     succeeded(cli("export", run.path, tmp_path / "x.stablehlo"))
     patch = normal(0, 1, *run.image_shape)
