@@ -160,7 +160,7 @@ def conclusion(summary: Metrics, config: ConfigDict, data: Dataset, task: Task) 
     source = split_in_words(data, config, "test") if config.data.folds else data.description
     lines = [f"Test {metric.title} {value} on {count:,} {data.preprocessing.noun} ({source})"]
     metrics = [x for x in task.metrics if f"test_{x.name}" in summary]  # an old run has fewer
-    width = max(len(x.title) for x in metrics) + 1
+    width = max(18, *(len(x.title) + 1 for x in metrics))
     for x in metrics:
         interval = summary.get(f"test_{x.name}_interval")
         beside = f"  95% interval {x.show_range(interval)}" if interval else ""
