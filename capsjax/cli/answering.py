@@ -94,7 +94,7 @@ def objects_in(
     for file in files:
         refuse_to_replace(file, arguments.force)
     each, scores = [], []
-    for seen in way.sightings(each=True):
+    for seen in way.sightings():
         objects = distinct_objects(seen, top, threshold)
         is_asked = len(objects.scores) or threshold is not None  # or else it names the likeliest
         each.append(objects if is_asked else distinct_objects(seen, 1, None))

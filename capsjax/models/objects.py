@@ -25,6 +25,7 @@ from capsjax.ops.capsules import Capsules, length, widen
 from capsjax.ops.windows import Size
 
 MOST_STEPS = 8  # in which a window moves across its own side. Finer ones would only cost more.
+EVIDENCE_STEPS = 2  # likewise for the windows that weigh the evidence, which is far slower
 # Evidence is blurred by a bell of this deviation, as a share of a window's side. That joins the
 # parts of one object, and keeps apart two objects that touch.
 BLUR = 1 / 5
@@ -71,7 +72,7 @@ class Scanning(Blocks):
         return self.convolution(name, channels, kernel, stride, "VALID")(x)
 
     @nn.nowrap
-    def _windows(self, images: Array, grid: tuple[int, ...]) -> np.ndarray:
+    def _windows(self, images: Array, grid: tuple[int, ...], steps: int = MOST_STEPS) -> np.ndarray:
         """Gives the positions in each window, as indices into the flat grid: (windows, *window)."""
         sizes = np.rint(np.multiply(self.known_sides, grid) / images.shape[1:-1]).clip(1, grid)
         window = tuple(sizes.astype(int).tolist())
@@ -80,42 +81,33 @@ class Scanning(Blocks):
         )
         for axis, size in enumerate(window):
             last = views.shape[axis] - 1
-            views = views.take([*range(0, last, -(-size // MOST_STEPS)), last], axis)
+            views = views.take([*range(0, last, -(-size // steps)), last], axis)
         return views.reshape(-1, *window)
 
 
-def _places(images: Array, grid: tuple[int, ...], windows: Array, evidence: Array) -> Array:
-    """Gives the peak of the evidence in each window, in pixels: (batch, n, classes, axes).
+def _located(images: Array, windows: np.ndarray, scores: Array, evidence: Array) -> Output:
+    """Gives each class in each window the place where its evidence is densest.
 
-    A plain mean would lie between two objects, so this takes the mean around the densest position.
+    A plain mean would lie between two objects, so this takes the mean around the peak.
 
     Args:
-      windows: (batch, n, *window), as from `Scanning._windows`. The first axis may be 1.
-      evidence: (batch, n, positions in a window, classes).
+      windows, scores: as from `Scanning._windows`, and (batch, windows, classes).
+      evidence: (batch, *grid, classes), which is never negative.
     """
-    sides = windows.shape[2:]
+    grid, sides, positions = (
+        evidence.shape[1:-1],
+        windows.shape[1:],
+        windows.reshape(len(windows), -1),
+    )
     within = np.indices(sides).reshape(len(sides), -1).T
     bell = np.exp(-0.5 * np.sum(((within[:, None] - within) / sides / BLUR) ** 2, -1), dtype="f")
-    evidence = evidence.swapaxes(2, 3) + 1e-12  # so that a class with none gets the middle
-    weights = evidence * jnp.asarray(bell)[(evidence @ bell).argmax(-1)]
-    places = weights @ within.astype("f") / weights.sum(-1, keepdims=True)
-    corners = jnp.stack(jnp.unravel_index(lax.collapse(windows, 2)[..., :1], grid), -1)
-    return (corners + places + 0.5) * np.divide(images.shape[1:-1], grid, dtype="f").reshape(
-        1, 1, 1, -1
-    )
-
-
-def _located(
-    images: Array, grid: tuple[int, ...], windows: Array, scores: Array, weigh: Any
-) -> Output:
-    """`scores` are (batch, windows, classes), and `weigh` gives the evidence in some windows.
-
-    Weighing every window is slow, and is compiled away unless a caller reads `Output.windows`.
-    """
-    best, each = (
-        _places(images, grid, x, weigh(x)) for x in (windows[scores.argmax(1)], windows[None])
-    )
-    return Output(scores.max(1), places=jnp.einsum("bcca->bca", best), windows=(scores, each))
+    own = lax.collapse(evidence, 1, -1)[:, positions].swapaxes(2, 3) + 1e-12  # or none has no mean
+    weights = own * jnp.asarray(bell)[(own @ bell).argmax(-1)]
+    corners = np.stack(np.unravel_index(positions[None, :, :1], grid), -1)
+    places = corners + 0.5 + weights @ within.astype("f") / weights.sum(-1, keepdims=True)
+    places *= np.divide(images.shape[1:-1], grid, dtype="f").reshape(1, 1, 1, -1)
+    best = jnp.take_along_axis(places, scores.argmax(1)[:, None, :, None], 1)[:, 0]
+    return Output(scores.max(1), places=best, windows=(scores, places))
 
 
 class ObjectCapsules(Scanning):
@@ -157,24 +149,26 @@ class ObjectCapsules(Scanning):
     @nn.nowrap
     def _located(self, layer: DenseCapsules, children: Capsules, images: Array) -> Output:
         batch, count, grid = len(images), self.num_classes, children.poses.shape[1:-2]
-        windows = jnp.asarray(self._windows(images, grid))
+        windows, cover = (self._windows(images, grid, x) for x in (MOST_STEPS, EVIDENCE_STEPS))
 
-        def inside(positions: Array) -> Capsules:
-            """Takes (batch, n, *window), and gives the children of batch x n windows."""
-            rows = np.arange(batch).reshape(-1, *[1] * (positions.ndim - 1))
-            flat = (x.reshape(batch, -1, *x.shape[1 + len(grid) :]) for x in children)
-            return Capsules(*(lax.collapse(x[rows, positions], 0, 2) for x in flat))
+        def inside(positions: np.ndarray) -> Capsules:
+            """Gives the children of batch x n windows."""
+            flat = (lax.collapse(x, 1, 1 + len(grid)) for x in children)
+            return Capsules(*(lax.collapse(x[:, positions], 0, 2) for x in flat))
 
-        def weigh(positions: Array) -> Array:
-            """A child supports a class by its coupling times its vote along the class's pose."""
-            parents, votes, couplings = layer.inspect(inside(positions))
-            support = jnp.einsum("nijd,njd->nij", votes, parents.poses)
-            support = support if couplings is None else support * couplings[:, -1]
-            shape = batch, positions.shape[1], -1, self.primary_types, count
-            return nn.relu(support.reshape(shape).sum(3))
-
-        scores = layer(inside(windows[None])).activations.reshape(batch, -1, count)
-        return _located(images, grid, windows, scores, weigh)
+        # A child supports a class by its coupling times its vote along the class's pose. A
+        # position's evidence is its greatest support in any window.
+        parents, votes, couplings = layer.inspect(inside(cover))
+        support = jnp.einsum("nijd,njd->nij", votes, parents.poses)
+        support = support if couplings is None else support * couplings[:, -1]
+        support = support.reshape(batch, -1, self.primary_types, count).sum(2)
+        evidence = (
+            jnp.zeros((batch, np.prod(grid), count), support.dtype)
+            .at[:, cover.ravel()]
+            .max(support)
+        )
+        scores = layer(inside(windows)).activations.reshape(batch, -1, count)
+        return _located(images, windows, scores, evidence.reshape(batch, *grid, count))
 
 
 class PositionScores(Scanning):
@@ -201,18 +195,14 @@ class PositionScores(Scanning):
         if self.pool not in POOLS:
             raise CapsjaxError(f"The pool is {self.pool!r}. Choose from {listing(POOLS)}.")
         x = nn.relu(self.dense("hidden", self.hidden_width)(self._features(images, train)))
-        grid, logits = x.shape[1:-1], widen(self.dense("classes", self.num_classes)(x))
-        logits = logits.reshape(len(x), -1, self.num_classes)
+        logits = widen(self.dense("classes", self.num_classes)(x))
+        flat = lax.collapse(logits, 1, -1)
         if not locate:
-            pooled = POOLS[self.pool](logits, -2)
+            pooled = POOLS[self.pool](flat, -2)
             return Output(nn.sigmoid(pooled), logits=pooled)
-        windows, rows = jnp.asarray(self._windows(images, grid)), np.arange(len(x))[:, None, None]
-
-        def inside(positions: Array) -> Array:
-            return logits[rows, lax.collapse(positions, 2)]
-
-        scores = nn.sigmoid(POOLS[self.pool](inside(windows[None]), -2))
-        return _located(images, grid, windows, scores, lambda x: nn.softplus(inside(x)))
+        windows = self._windows(images, logits.shape[1:-1])
+        pooled = POOLS[self.pool](flat[:, windows.reshape(len(windows), -1)], -2)
+        return _located(images, windows, nn.sigmoid(pooled), nn.softplus(logits))
 
 
 def _require_classes(network: Scanning) -> None:

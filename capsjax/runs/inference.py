@@ -127,11 +127,11 @@ def _apply(model: nn.Module, field: str, variables: Any, images: Array) -> Any:
     return value
 
 
-@partial(jax.jit, static_argnames=("model", "each"))
+@partial(jax.jit, static_argnames=("model", "placed"))
 @for_platform
-def windows_of(model: nn.Module, variables: Any, images: Array, each: bool) -> tuple[Array, Array]:
-    """Gives scores (batch, windows, classes) and their places: of `each` window, if the network
-    can, and else of each class's best, which is quicker."""
+def windows_of(model: nn.Module, variables: Any, images: Array, placed: bool) -> Any:
+    """Gives scores (batch, windows, classes) and their places, which take time, or else zeros."""
     output = infer(model, variables, images, locate=True)
-    best = output.scores[:, None], output.places[:, None]
-    return output.windows if each and output.windows else best
+    if not placed:
+        return output.scores[:, None], jax.numpy.zeros_like(output.places)[:, None]
+    return output.windows or (output.scores[:, None], output.places[:, None])

@@ -166,7 +166,7 @@ class Run(Inference):
 
     def locate(self, images: Any, *, invert: bool = False) -> Located:
         """Gives each class's best score and its place, in pictures that keep their scale."""
-        return Locating(self, self.pictures(images), invert, False).located
+        return Locating(self, self.pictures(images), invert, False).located()
 
     def objects(
         self,
@@ -181,7 +181,7 @@ class Run(Inference):
         They are the `top` ones, or those that score at least `threshold`, which by default is 0.5.
         """
         way = Locating(self, self.pictures(images), invert, False)
-        return [distinct_objects(x, top, threshold) for x in way.sightings(each=True)]
+        return [distinct_objects(x, top, threshold) for x in way.sightings()]
 
     def scores(self, images: Any, *, invert: bool = False, resize: bool | None = None) -> Any:
         """Gives (examples, classes). They lie in [0, 1], and need not sum to 1.

@@ -90,7 +90,7 @@ class Resizing:
 class Locating(Resizing):
     """Keeps each picture's scale, and finds the classes in it."""
 
-    def _sightings(self, each: bool) -> Iterator[Sightings]:
+    def _sightings(self, placed: bool) -> Iterator[Sightings]:
         network = self.network
         if self.to.signal_length:
             raise NotApplicable("This run takes signals of one length. Cut longer ones into those.")
@@ -101,24 +101,25 @@ class Locating(Resizing):
             )
 
         def apply(tiles: np.ndarray, size: int) -> Any:
-            return next(network.batches(partial(windows_of, each=each), tiles, self.invert, size))
+            return next(
+                network.batches(partial(windows_of, placed=placed), tiles, self.invert, size)
+            )
 
         return sightings_in((x[:2] for x in self.wholes()), self.to.sides, apply)
 
-    def sightings(self, each: bool) -> Iterator[tuple[Sightings, ...]]:
-        """Gives for each picture what each member saw in `each` window, or else in the best."""
-        return zip(*(x._sightings(each) for x in self.parts), strict=True)
+    def sightings(self, placed: bool = True) -> Iterator[tuple[Sightings, ...]]:
+        """Gives for each picture what each member saw."""
+        return zip(*(x._sightings(placed) for x in self.parts), strict=True)
 
-    @cached_property
-    def located(self) -> Located:
+    def located(self, placed: bool = True) -> Located:
         shape = len(self.pictures), self.network.task.num_outputs
         found = Located(np.zeros(shape, "f"), np.zeros((*shape, len(self.to.sides)), "f"))
-        for row, seen in enumerate(self.sightings(each=False)):
+        for row, seen in enumerate(self.sightings(placed)):
             found.scores[row], found.places[row] = best_of_each_class(seen)
         return found
 
     def scores(self) -> np.ndarray:
-        return self.located.scores
+        return self.located(placed=False).scores
 
     def scores_of(self, examples: Any, to: Preprocessing) -> np.ndarray:
         return self.scores()

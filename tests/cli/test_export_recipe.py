@@ -24,7 +24,12 @@ KINDS = {  # the data, a config with its keys, and what the export must say
     "bytes": (BYTES, TINY, {}, "x / 255"),
     "unit floats": (BYTES / 255, TINY, {}, "x itself"),
     "clipped floats": (SPIKY, TINY, {"data.scaling": "clip"}, "First clip"),
-    "volumes": (VOLUMES, "volumes", {"data.scaling": "each", "model.padding": "SAME"}, "that whole volume"),
+    "volumes": (
+        VOLUMES,
+        "volumes",
+        {"data.scaling": "each", "model.padding": "SAME"},
+        "that whole volume",
+    ),
 }
 
 
