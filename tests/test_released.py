@@ -12,11 +12,13 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, digits, metrics, shared, succeeded, summary
+from support import ROOT, contents, digits, metrics, shared, succeeded, summary
 
 import capsjax
 from capsjax import analysis
 from capsjax.layers.rules.dynamic import Dynamic
+from capsjax.runs.old_formats.settings import upgraded_summary
+from capsjax.tasks.classification import Classification
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 RUNS = sorted(path.parent.name for path in RELEASED.glob("*/run.json"))
@@ -80,6 +82,25 @@ def test_a_released_run_that_scored_copies_resumes_as_it_did_without_them(name, 
     assert metrics(folder)[-1]["loss"] == pytest.approx(expected["resumed"]["loss"], 5e-3)
     after = summary(folder)
     assert 0 < after["test_left_out"] == before["test_examples"] - after["test_examples"]
+
+
+def test_a_released_run_gets_probabilities_and_is_changed_only_when_they_are_asked_for(tmp_path):
+    folder = shutil.copytree(RELEASED / "format_2_best", tmp_path / "run")
+    run, before = capsjax.load(folder), contents(folder)
+    measured = run.evaluate(*(test := analysis.load_test_images(run)))
+    assert measured["accuracy"] == summary(folder)["test_accuracy"] and contents(folder) == before
+    errors = (
+        capsjax.load(folder).probabilities(test.images) - np.eye(len(run.class_names))[test.labels]
+    )
+    assert measured["brier"] == pytest.approx((errors**2).sum(1).mean() / 2)
+    assert (folder / "probabilities.npz").exists()
+
+
+def test_a_released_summary_of_two_classes_gives_them_by_name():
+    old = {"test_sensitivity": 1.0, "test_specificity": 0.47, "test_specificity_interval": [0, 1]}
+    new = upgraded_summary(old, Classification(("cancer", "normal")))
+    assert (new["test_sensitivity[cancer]"], new["test_sensitivity[normal]"]) == (0.47, 1.0)
+    assert new["test_sensitivity[cancer]_interval"] == [0, 1]
 
 
 def test_a_released_run_is_not_scored_on_its_training_images(cli, tmp_path):

@@ -12,6 +12,7 @@ from capsjax.runs.locating import Located
 
 LARGEST_SIDE = 800  # of a picture in the plot
 HEIGHT, WIDEST = 2.6, 10  # in inches, of one picture
+LABEL = 0.08, 0.35  # about the height and width of a label, as shares of a picture's height
 MARK = "#ffd23f"  # with a black edge, it shows on dark and light alike
 
 
@@ -28,13 +29,13 @@ def plot_objects(
     for axes, image, (classes, scores, places) in zip(row, images, located, strict=True):
         extent = 0, image.shape[1], len(image), 0
         axes.imshow(as_rgb(image, LARGEST_SIDE), extent=extent, interpolation="nearest")
-        for index in np.argsort(-scores, kind="stable")[:top]:
-            place, text = (
-                places[index, ::-1],
-                f"{short(class_names[classes[index]], 20)}: {scores[index]:.2f}",
-            )
+        order, gaps = np.argsort(-scores, kind="stable")[:top], np.multiply(LABEL, len(image))
+        for count, index in enumerate(order):
+            place, name = places[index, ::-1], short(class_names[classes[index]], 20)
+            is_crowded = (abs(places[order[:count]] - places[index]) < gaps).all(1).sum() % 2
             axes.plot(*place, "+", color=MARK, ms=11, mew=1.5, path_effects=edge)
             style = {"ha": "center", "color": MARK, "size": 11, "path_effects": edge}
-            axes.annotate(text, place, (0, 10), textcoords="offset points", **style)
+            text, offset = f"{name}: {scores[index]:.2f}", (0, -18 if is_crowded else 10)
+            axes.annotate(text, place, offset, textcoords="offset points", **style)
         axes.axis("off")
     return figure

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capsjax.errors import IN_SHELL, CapsjaxError, NotApplicable, argument
-from capsjax.tasks.base import Task
+from capsjax.tasks import TASKS, Task
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.probabilities import Platt, threshold_for
 
@@ -43,14 +43,19 @@ class Validated(NamedTuple):
 
 def with_classes(task: Task) -> Classification:
     if not isinstance(task, Classification):
-        raise NotApplicable("It needs a run that gives classes to whole examples.")
+        raise NotApplicable(
+            f"That needs a classifier, and this run's task is {TASKS.name_of(type(task))}."
+        )
     return task
 
 
 def with_positive_class(task: Task) -> Classification:
     """A threshold says when to answer with the positive class, so that is never guessed."""
     if not (task := with_classes(task)).is_binary:
-        raise CapsjaxError("It needs a run of two classes, of which each example has one.")
+        raise CapsjaxError(
+            "That needs two classes, of which each example has one. For this run, ask for the "
+            "probabilities, and set your own thresholds on them."
+        )
     if task.positive_class is None:
         options = (
             f"--positive-class={x}"
