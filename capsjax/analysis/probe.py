@@ -26,10 +26,10 @@ from capsjax.models.output import Output
 from capsjax.ops.capsules import Capsules, length
 from capsjax.ops.kernels.fast_or_plain import for_platform
 from capsjax.runs.batches import concatenated
-from capsjax.runs.calibration import with_classes
 from capsjax.runs.held_out import unseen_rows, warn_of_seen
 from capsjax.runs.run import Run
 from capsjax.runs.scoring import Resizing
+from capsjax.runs.validated import with_classes
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.multi_label import MultiLabel
 from capsjax.tasks.segmentation import Segmentation

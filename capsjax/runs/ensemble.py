@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from capsjax.errors import CapsjaxError, argument
-from capsjax.runs.calibration import Validated, with_classes
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.held_out import Scorable, listed, of_other_data
 from capsjax.runs.run import Run
+from capsjax.runs.validated import Validated, with_classes
 
 BEST = "best.json"  # in a sweep's folder, names the best variant and its runs
 _OF_ONE_RUN = ("model", "variables", "step", "last_step")
@@ -44,7 +44,7 @@ class Ensemble(Run):
             raise CapsjaxError(f"{odd[0]} has other classes than {first.path}. Use one of them.")
         self.config, self.record, self.task = first.config, first.record, first.task
         self.class_names, self.image_shape = first.class_names, first.image_shape
-        self._reading, self._validated = first._reading, None
+        self._reading = first._reading
 
     def __repr__(self) -> str:
         return f"<capsjax sweep in {self.path}: {len(self.members)} runs of {self.variant}>"

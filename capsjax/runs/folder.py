@@ -21,7 +21,6 @@ from capsjax.data.plan import PLAN, Plan, read_plan
 from capsjax.data.planned import Planned, opener_for
 from capsjax.errors import CapsjaxError, argument, warn
 from capsjax.files import replace_text, replacing
-from capsjax.runs.calibration import Validated
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.configs import stored_config
 from capsjax.runs.novelty import Calibration
@@ -29,6 +28,7 @@ from capsjax.runs.old_formats.format_1 import opener_then
 from capsjax.runs.old_formats.settings import plan_then, upgraded_summary
 from capsjax.runs.record import FORMAT_VERSION, Record
 from capsjax.runs.seen import Trained, as_arrays, from_arrays
+from capsjax.runs.validated import Validated
 from capsjax.tasks.probabilities import Platt
 
 T = TypeVar("T")

@@ -103,7 +103,7 @@ class Task(ABC):
         return (self.headline,)
 
     def metrics_called(self, name: str) -> list[Metric]:
-        return [x for x in self.metrics if x.name == name]
+        return [x for x in self.metrics if x.name.casefold() == name.casefold()]
 
     # Before training
 

@@ -23,7 +23,6 @@ from capsjax.data.plan import Plan
 from capsjax.errors import CapsjaxError, argument, listing, setting, warn
 from capsjax.files import replace_text
 from capsjax.runs.assemble import assemble
-from capsjax.runs.calibration import Validated
 from capsjax.runs.features import FrozenFeatures
 from capsjax.runs.folder import GROUPS, PREDICTIONS, RunFolder
 from capsjax.runs.novelty import Calibration
@@ -32,6 +31,7 @@ from capsjax.runs.own_data import OtherData, changes_in, history_of, own_data, s
 from capsjax.runs.planning import given_plan, plan_for, with_share
 from capsjax.runs.record import FORMAT_VERSION, Record
 from capsjax.runs.seen import WHY, Trained
+from capsjax.runs.validated import Validated
 from capsjax.tables import csv_text
 from capsjax.tasks.assessment import metrics_with_intervals, outcome_table
 from capsjax.tasks.base import OF_CLASS, Metrics
