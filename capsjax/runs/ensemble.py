@@ -47,7 +47,7 @@ class Ensemble(Run):
         self._reading = first._reading
 
     def __repr__(self) -> str:
-        return f"<capsjax sweep in {self.path}: {len(self.members)} runs of {self.variant}>"
+        return f"<capsjax sweep in {self.path}: {self.variant}>"
 
     def __getattr__(self, name: str) -> Any:
         raise self._needs_one_run() if name in _OF_ONE_RUN else AttributeError(name)
@@ -68,7 +68,8 @@ class Ensemble(Run):
 
     @property
     def title(self) -> str:
-        return f"The mean of {len(self.members)} runs of the best variant ({self.variant})"
+        runs = f"mean of {len(self.members)} runs" if self.members[1:] else "one run"
+        return f"The {runs} of the best variant ({self.variant})"
 
     def labelled(
         self, data: Any = None, split: str | None = None, other: Run | None = None
