@@ -55,7 +55,9 @@ def test_a_reliability_plot_has_scikit_learns_bins(tiny_run):
     run = capsjax.load(tiny_run)
     images, labels = analysis.load_test_images(run)
     result, said = analysis.reliability(run, images, labels), run.probabilities(images)
-    expected = calibration_curve(said.argmax(1) == labels, said.max(1), n_bins=5)
+    expected = calibration_curve(
+        said.argmax(1) == labels, said.max(1), n_bins=5, strategy="uniform"
+    )
     np.testing.assert_allclose((result.happened, result.said), expected)
     assert result.counts.sum() == 101
 

@@ -134,7 +134,7 @@ def test_a_frozen_run_computes_features_once_and_stands_alone(photos, cli, weigh
     trained = capsjax.load(run)  # which must now pass whole images through the backbone
     images, labels = analysis.load_test_images(trained)
     logged = np.loadtxt(run / "predictions.csv", delimiter=",", skiprows=1)
-    np.testing.assert_allclose(trained.scores(images), logged[:, 3:], atol=1e-4)
+    np.testing.assert_allclose(trained.scores(images), logged[:, 3:6], atol=1e-4)
     assert analysis.confusion_matrix(trained, images, labels).trace() == sum(logged[:, 2] == labels)
     succeeded(cli("export", run, tmp_path / "model.stablehlo"))
 

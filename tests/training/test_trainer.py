@@ -83,7 +83,7 @@ def test_imbalance_is_reported_and_one_class_is_warned_of(train, tmp_path):
     result = train(data=tmp_path / "blank.npz")
     assert "classes drawn evenly" in result.out
     assert "baseline 90.00%, and 50.00% in balanced" in result.out
-    assert "balanced accuracy  50.00%" in result.out
+    assert "balanced accuracy 50.00%" in " ".join(result.out.split())
     assert "Every prediction is the one class" in result.err
 
 
