@@ -3,7 +3,6 @@
 import copy
 import csv
 import json
-import re
 
 import flax.linen as nn
 import jax
@@ -14,6 +13,7 @@ from support import (
     assert_refused,
     load_data,
     normal,
+    reasons,
     resolved,
     steps_for,
     succeeded,
@@ -156,7 +156,7 @@ def test_a_network_of_our_layers_gets_the_whole_report(tiny_data):
     subject = Subject(run, None, None, [0], 4)
     vars(subject)["untrained"] = run  # which spares a compilation
     text = page.render(subject, page.measure(subject))
-    assert re.findall(r'data-part="(\w+)"', text) == ["attacks"]  # which need more than 4 images
+    assert list(reasons(text)) == ["attacks"]  # which need more than 4 images
     assert "routed, dynamic routing with 3 iterations" in text
 
 
