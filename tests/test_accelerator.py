@@ -42,6 +42,7 @@ def test_a_failed_stage_fails_the_command_and_the_later_ones_still_run(commands,
     assert on_device == ["1"] * len(accelerator.TESTS)
 
 
+@pytest.mark.slow
 def test_the_trainers_tests_pass_on_the_accelerators_branches():
     """So none of them can assert what holds on a CPU alone. The ops' tests name their platforms."""
     tests = "-q", "--tb=short", "-p", "no:cacheprovider", *accelerator.TESTS["the trainer's tests"]

@@ -52,6 +52,7 @@ def test_tunes_on_validation_ranks_survives_divergence_and_resumes(sweep, tmp_pa
     assert "{:+.2f} to {:+.2f}".format(*(100 * x for x in ends)) in table.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_named_variants_give_a_papers_table_and_curves(sweep, tmp_path):
     name = r"[ours] #1: 50% of a_b & \input{x}"
     variants = "--variant=name=Plain", f"--variant=name='{name}' model.cnn_widths=16"

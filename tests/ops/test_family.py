@@ -39,7 +39,9 @@ def test_options_reach_the_iterating_rules(iterations):
     assert relative_error(inverted, by_loop("inverted_attention", x, iterations)) < 1e-4
 
 
-@each_rule
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] if x == "variational" else []) for x in RULES]
+)
 def test_first_and_second_derivatives_match_finite_differences(name):
     with jax.enable_x64():
         x = {key: jnp.asarray(value, jnp.float64) for key, value in rule_inputs((2,)).items()}

@@ -32,6 +32,7 @@ def test_routing_the_model_and_gradients_agree_across_devices(tiny_data):
     assert all(error < 1e-4 for error in errors.values()), errors
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_two_devices_to_four(tiny_data, tiny_run, tmp_path):
     arguments = tiny_arguments(tiny_data, tmp_path)
     assert finish(start(PROGRAMS / "faulty.py", "SIGTERM", 24, *arguments, devices=2)).status == 143
