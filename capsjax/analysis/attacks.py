@@ -225,14 +225,14 @@ def plot_robustness(results: Any) -> Figure:
     fields = [
         n for n in (1, 2, 3) if any(np.isfinite([*x[n].values()]).any() for x in runs.values())
     ]
+    if len(fields) == 1:  # so nothing is caught, and the adaptive attack is PGD
+        del styles["adaptive"]
     size = 1 + 3 * len(fields), 3.2
     figure, (row,) = panels(1, len(fields), size, sharex=True, sharey=True)
     titles = "Accuracy under attack", "Successful attacks that are caught", "Fooled, and not caught"
     for index, result in enumerate(runs.values()):
         for axes, shares in zip(row, (result[n] for n in fields), strict=True):
-            for name, style in list(styles.items())[
-                : 3 if fields[1:] else 2
-            ]:  # the third needs a check
+            for name, style in styles.items():
                 label = ATTACKS[name] if index == 0 else None
                 axes.plot(result.epsilons, shares[name], style, c=colour(index), ms=4, label=label)
     for axes, title in zip(row, (titles[n - 1] for n in fields), strict=True):

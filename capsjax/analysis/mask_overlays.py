@@ -19,7 +19,7 @@ from capsjax.analysis.drawing import (
 )
 from capsjax.analysis.probe import labelled
 from capsjax.data.formats.masks import IGNORED, INKS, colours_of
-from capsjax.data.pictures import Chosen, Pictures
+from capsjax.data.pictures import Pictures
 from capsjax.data.preprocess import headers_of, prepare_one
 from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.runs.run import Run
@@ -53,7 +53,7 @@ def worst_masks(run: Run, images: Any, masks: Any, count: int = SHOWN) -> Overla
     if not isinstance(run.task, Segmentation):
         raise NotApplicable("It needs a run that predicts masks.")
     examples = labelled(run, images, masks, _checked_masks)
-    pictures, dice = Chosen(examples.way.pictures, examples.rows), []
+    pictures, dice = examples.way.pictures, []
     scored = Segmenting(run, pictures, False, None).slabs()
     for row, slabs, mask in zip(examples.rows, scored, examples.labels, strict=True):
         scores = np.concatenate(list(slabs))

@@ -13,6 +13,7 @@ import numpy as np
 from flax import struct, traverse_util
 from jax import Array
 
+from capsjax.data.pictures import Chosen
 from capsjax.data.preprocess import prepare_one
 from capsjax.data.stored import Examples, Originals, Stored, read_all
 from capsjax.errors import CapsjaxError, NotApplicable, listing
@@ -52,10 +53,10 @@ class Labelled(NamedTuple):
     rows: np.ndarray  # among all that were given
     images: np.ndarray
     labels: np.ndarray
-    way: Resizing
+    way: Resizing  # of these examples alone
 
     def scores(self) -> np.ndarray:
-        return self.way.scores()[self.rows]
+        return self.way.scores()
 
 
 @struct.dataclass
@@ -115,7 +116,9 @@ def labelled(run: Run, images: Any, labels: Any, check: Any = None) -> Labelled:
         stored = replace(Stored.of(pixels, labels), originals=Originals(way.pictures, labels))
         rows = unseen_rows(run.folders(), stored, way.to, f"these {way.to.noun}")
         warn_of_seen(len(rows), len(pixels) - len(rows))
-    return Labelled(rows, pixels[rows], labels[rows], way)
+    way = replace(way, pictures=Chosen(way.pictures, rows))
+    way.pixels = pixels[rows]
+    return Labelled(rows, way.pixels, labels[rows], way)
 
 
 def untrained(run: Run) -> Run:

@@ -62,19 +62,22 @@ class Calibrating(Inference):
         Training does that as it ends. An unfinished or older run needs its validation images once:
         in their place, or else as `data`.
         """
-        if data is not None:
-            self.validated(data)
         known = self._calibration or RunFolder(self.path).calibration()
-        self._calibration = known if known and known.step == self.step else self._validate(data)[0]
-        return self._calibration
+        if known is None or known.step != self.step:
+            known, self._validated = self._validate(data)
+        elif data is not None:
+            self.validated(data)
+        self._calibration = known
+        return known
 
     def validated(self, data: Any = None, keep: bool = True) -> Validated:
         """Gives the fit of the probabilities. With `keep`, a new one goes into the folder."""
         with_classes(self.task)
         known = self._validated or RunFolder(self.path).validated()
-        self._validated = known if known and known.step == self.step else None
-        self._validated = self._validated or self._validate(data, keep)[1]
-        return self._validated
+        if known is None or known.step != self.step:
+            known = self._validate(data, keep)[1]
+        self._validated = known
+        return known
 
     def _validate(self, data: Any, keep: bool = True) -> tuple[Calibration, Validated]:
         task = with_classes(self.task)

@@ -10,6 +10,7 @@ import numpy as np
 from capsjax.errors import CapsjaxError, argument
 from capsjax.runs.batches import batch_for
 from capsjax.runs.sliding import window_starts
+from capsjax.tasks.multi_label import THRESHOLD
 
 # A picture is cut into tiles of up to this many training images a side, which bounds the memory.
 # Tiles overlap by more than one, so that every object lies whole in some tile.
@@ -17,7 +18,6 @@ TILE, OVERLAP = 5, 1.5
 BATCH_AREA = 64  # in training images
 FAINT = 0.01  # a window that scores less is dropped at once, unless it is its tile's best
 APART = 0.5  # of a training image's side. Nearer sightings of a class are of one object.
-FOUND = 0.5  # halfway between the scores that training asks of absent and of present classes
 
 
 class Located(NamedTuple):
@@ -113,7 +113,7 @@ def distinct_objects(
     """
     from scipy.spatial import KDTree  # late, since it is slow to load
 
-    threshold = (0 if top else FOUND) if threshold is None else threshold
+    threshold = (0 if top else THRESHOLD) if threshold is None else threshold
     if not 0 <= threshold <= 1 or (top is not None and top < 1):
         raise CapsjaxError(
             f"{argument('top')} must be 1 or more, and {argument('threshold')} from 0 to 1."
