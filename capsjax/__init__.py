@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"  # A checkout that was never installed has no other record of it.
+__version__ = "0.2.0"  # A checkout that was never installed has no other record of it.
 
 # The names in __init__.pyi load on first use, so that a command reports a mistake without waiting
 # for JAX. `from capsjax import *` leaves out `analysis`, which loads matplotlib.

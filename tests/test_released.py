@@ -9,6 +9,7 @@ import json
 import runpy
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -94,6 +95,19 @@ def test_a_released_run_gets_probabilities_and_is_changed_only_when_they_are_ask
     )
     assert measured["brier"] == pytest.approx((errors**2).sum(1).mean() / 2)
     assert (folder / "probabilities.npz").exists()
+
+
+def test_a_run_records_each_version_that_has_trained_it(tiny_run, cli, tmp_path):
+    def versions(folder):
+        return json.loads((folder / "run.json").read_text())["versions"]
+
+    now = {"capsjax": capsjax.__version__, "jax": jax.__version__}
+    assert versions(tiny_run) == [now]
+    folder = shutil.copytree(RELEASED / "cnn", tmp_path / "run")
+    for steps in (21, 22):
+        flags = f"--workdir={folder}", f"--config.num_steps={steps}"
+        succeeded(cli("train", f"--config={folder}/config.json", *flags))
+        assert versions(folder) == [{"capsjax": "0.1.0", "jax": None}, now]
 
 
 def test_a_released_summary_of_two_classes_gives_them_by_name():

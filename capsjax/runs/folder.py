@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from capsjax import __version__
 from capsjax.data.dataset import Dataset
 from capsjax.data.examples import EXAMPLES
 from capsjax.data.opening import Opener
@@ -25,7 +27,7 @@ from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.configs import stored_config
 from capsjax.runs.novelty import Calibration
 from capsjax.runs.old_formats.format_1 import opener_then
-from capsjax.runs.old_formats.settings import plan_then, upgraded_summary
+from capsjax.runs.old_formats.settings import VERSIONS_THEN, plan_then, upgraded_summary
 from capsjax.runs.record import FORMAT_VERSION, Record
 from capsjax.runs.seen import Trained, as_arrays, from_arrays
 from capsjax.runs.validated import Validated
@@ -101,14 +103,23 @@ class RunFolder:
         """Marks the run unfinished, and records what it trains."""
         for name in ("summary.json", PREDICTIONS, GROUPS, ROBUSTNESS, _NOVELTY, _VALIDATED):
             (self.path / name).unlink(missing_ok=True)
+        fields = record.to_json() | {"versions": self._versions()}
         if not self.is_run():  # which marks the folder as ours
-            self.write("run.json", record.to_json())
+            self.write("run.json", fields)
         data.planned.write(self.path)
-        self.write("run.json", record.to_json())  # after which an older folder is of this format
+        self.write("run.json", fields)  # after which an older folder is of this format
         self.write("config.json", config.to_dict())
         self.write("splits.json", data.held_out)
         with replacing(self.path / _SEEN) as file:
             np.savez(file, **as_arrays(history))  # type: ignore[arg-type]
+
+    def _versions(self) -> list[dict[str, str | None]]:
+        """Lists the software that has trained these weights so far, and then this launch's."""
+        earlier = (
+            self._read("run.json").get("versions", VERSIONS_THEN) if self.has_results() else []
+        )
+        now = {"capsjax": __version__, "jax": jax.__version__}
+        return earlier if now in earlier[-1:] else [*earlier, now]
 
     def record(self) -> Record:
         if not self.is_run():

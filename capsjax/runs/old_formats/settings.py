@@ -36,6 +36,7 @@ OWNED: dict[tuple[str, str], dict[str, Any]] = {
     ("model.routing", "em"): {"model.routing_options.variance_floor": 1e-4},
 }
 PRETRAINED = ("resnet18", "resnet50", "dinov2_small")
+VERSIONS_THEN = [{"capsjax": "0.1.0", "jax": None}]  # of formats 1 to 3, which recorded none
 
 
 def upgraded_record(fields: dict[str, Any]) -> dict[str, Any]:
