@@ -91,6 +91,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "learning_rate": Key(1e-3, POSITIVE, "The learning rate at the peak of its schedule."),
         "optimiser.name": Key("adam", one_of("adam", "muon"), "`adam` or `muon`. Muon makes each convolution's update nearly orthogonal, at the size of Adam's, and leaves the other weights to Adam."),
         "optimiser.weight_decay": Key(0.0, AMOUNT, "The weight decay of the convolutions' kernels, as in AdamW."),
+        "optimiser.average_fraction": Key(0.0, FRACTION, "Ends the run at the mean of its weights over this last share of its steps, which evens out the noise of single steps."),
         "optimiser.backbone_rate": Key(0.02, SHARE, "The share of the learning rate at which a pretrained backbone is fine-tuned.", _TUNED),
         "schedule.name": Key("cosine", one_of("cosine", "exponential", "constant"), "How the learning rate changes: `cosine`, `exponential` or `constant`."),
         "schedule.warmup_fraction": Key(0.05, FRACTION, "The share of the run in which `cosine` rises to its peak.", _COSINE),

@@ -1,4 +1,4 @@
-"""Adam or Muon, and the learning-rate schedule."""
+"""Adam or Muon, the learning-rate schedule, and the averaging of weights."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 
 from capsjax.models.options import pretrained_backbone
 from capsjax.training.muon import muon
+
+HELD_STEPS = 50  # in which a BatchNorm with our momentum of 0.9 forgets 99.5% of its statistics
 
 
 def build_schedule(config: ConfigDict) -> optax.Schedule:
@@ -24,11 +26,34 @@ def build_schedule(config: ConfigDict) -> optax.Schedule:
 
 
 def build_optimiser(config: ConfigDict) -> optax.GradientTransformation:
-    if not (pretrained_backbone(config) and config.model.fine_tune):
-        return _at_one_rate(config)
-    slower = optax.scale(config.optimiser.backbone_rate)
-    in_backbone = optax.masked(slower, lambda params: {key: key == "backbone" for key in params})
-    return optax.chain(_at_one_rate(config), in_backbone)
+    optimiser = _at_one_rate(config)
+    if pretrained_backbone(config) and config.model.fine_tune:
+        slower = optax.scale(config.optimiser.backbone_rate)
+        masked = optax.masked(slower, lambda params: {key: key == "backbone" for key in params})
+        optimiser = optax.chain(optimiser, masked)
+    if share := config.optimiser.average_fraction:
+        optimiser = optax.chain(optimiser, _ending_at_mean(share, config.num_steps))
+    return optimiser
+
+
+def _ending_at_mean(share: float, num_steps: int) -> optax.GradientTransformation:
+    """Moves the weights to their mean over the last share of the run (Izmailov and others 2018).
+
+    It holds them there for the last few steps, so that BatchNorm's statistics come to fit them.
+    """
+    first = int((1 - share) * num_steps)
+    last = num_steps - min(HELD_STEPS, (num_steps - first + 1) // 2)
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        step, mean = state
+        weight = (step <= last) / jnp.maximum(step - first + 1, 1)
+        mean = optax.incremental_update(params, mean, weight)
+        updates = optax.tree.where(step < last, updates, optax.tree.sub(mean, params))
+        return updates, (step + 1, mean)
+
+    return optax.GradientTransformation(
+        lambda params: (jnp.zeros((), jnp.int32), optax.tree.zeros_like(params)), update
+    )
 
 
 def _at_one_rate(config: ConfigDict) -> optax.GradientTransformation:

@@ -96,6 +96,7 @@ def test_the_fast_recipe_learns_and_resumes_exactly(model, cli, tiny_data, tmp_p
     flags = f"data.path={tiny_data}", "data.image_size=14", f"model.name={model}", "batch_size=16"
     flags += "model.block_channels=8,8", "model.block_kernels=3,3", "model.block_strides=2,1"
     flags += "num_steps=80", "checkpoint_every_steps=40", "learning_rate=2e-2"
+    flags += (f"optimiser.average_fraction={0.75 if model == 'deep' else 0}",)
     command = (
         "train",
         "--config=mnist_fast",
@@ -128,6 +129,25 @@ def test_weight_decay_and_muon_touch_convolutions_alone(name):
     else:  # near an orthogonal matrix, times 0.2 √(rows)
         singular = np.linalg.svd(step.reshape(36, 6), compute_uv=False) / (0.1 * 0.2 * 6)
         assert singular.min() > 0.6 and singular.max() < 1.3
+
+
+@pytest.mark.parametrize(("steps", "first", "last"), [(400, 200, 350), (20, 10, 15), (1, 0, 0)])
+def test_averaging_ends_at_the_mean_of_the_weights_and_holds_them_there(steps, first, last):
+    def path(share):
+        settings = {"num_steps": steps, "optimiser.average_fraction": share}
+        optimiser = build_optimiser(load_config("quickstart", settings))
+
+        def step(carry, gradient):
+            updates, state = optimiser.update({"w": gradient}, carry[1], carry[0])
+            return (params := optax.apply_updates(carry[0], updates), state), params["w"]
+
+        start = {"w": normal(0, 3)}
+        weights = jax.lax.scan(step, (start, optimiser.init(start)), normal(1, steps, 3))[1]
+        return np.concatenate([start["w"][None], weights])
+
+    plain, averaged = path(0), path(0.5)
+    np.testing.assert_allclose(averaged[: last + 1], plain[: last + 1], atol=1e-6)
+    assert abs(averaged[last + 1 :] - plain[first : last + 1].mean(0)).max() < 1e-5
 
 
 def test_muon_has_the_updates_and_the_state_of_optaxs():
