@@ -4,7 +4,7 @@ python train.py --config=configs/affine.py
 
 The test images are made here, and are not the published affNIST. The network is the paper's,
 narrowed. `:cnn` is an ordinary CNN. Their lengths are set so that the two do equally well on
-undistorted validation images. docs/results.md has their accuracies and times.
+undistorted validation images. docs/results.md has their accuracies.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
 python train.py --config=configs/cifar10_fast.py
 
 `:long` is a larger network with stronger augmentation, which trains for longer and scores each
-image together with its mirror image. docs/results.md has each one's accuracy and time.
+image together with its mirror image. docs/results.md has its accuracy and time.
 """
 
 from ml_collections import ConfigDict

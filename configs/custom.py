@@ -2,8 +2,8 @@
 
 python train.py --config=configs/custom.py --config.data.path=FOLDER_OR_FILE
 
-At most about five minutes on two fast cores. docs/results.md has its results on four data sets.
-It shrinks large images, for which photos.py is the better start.
+At most about five minutes on two fast cores. It shrinks large images, for which photos.py is the
+better start. docs/results.md compares the two.
 """
 
 from ml_collections import ConfigDict

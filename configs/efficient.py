@@ -2,7 +2,7 @@
 
 python train.py --config=configs/efficient.py
 
-docs/results.md has its accuracy and time.
+docs/results.md has its accuracy.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/em.py
 
-docs/results.md has its accuracy and time.
+docs/results.md has its accuracy.
 
 `:paper` has the sizes of the paper's small network. It has not been run on full MNIST.
 """

@@ -2,7 +2,7 @@
 
 python train.py --config=configs/fashion_mnist.py
 
-Under an hour on two cores. It has not been run to its end; mnist_fast.py:fashion has.
+Under an hour on two cores. It has not been run to its end. mnist_fast.py:fashion is quicker.
 """
 
 from ml_collections import ConfigDict

@@ -3,8 +3,8 @@
 python train.py --config=configs/mnist_fast.py
 
 `:minute` is a smaller one for one minute, `:long` trains for longer, and `:fashion` trains on
-Fashion-MNIST. `:linear` has one dense layer in place of the capsules. docs/results.md has each
-one's accuracy and time.
+Fashion-MNIST. `:linear` has one dense layer in place of the capsules. docs/results.md has the
+results on MNIST.
 """
 
 from ml_collections import ConfigDict

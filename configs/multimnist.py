@@ -5,7 +5,7 @@ capsjax report runs/multimnist
 
 Four convolutions stand in for the paper's one, which learns this far more slowly. `:cnn` is an
 ordinary CNN, trained for about as long. `:long` gives up the decoder for wider, pooled
-convolutions, and makes the fewest errors. docs/results.md has their errors and times.
+convolutions. docs/results.md compares the default with its control.
 """
 
 from ml_collections import ConfigDict

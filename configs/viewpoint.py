@@ -1,11 +1,12 @@
 """Stacked capsule layers on one convolution, for the question of whether routing helps.
 
 python -m benchmarks.viewpoint_split eth80.npz viewpoints.npz
-python train.py --config=configs/viewpoint.py --config.data.path=viewpoints.npz
+capsjax sweep --config=viewpoint --config.data.path=viewpoints.npz --tune learning_rate=3e-3,1e-2 \\
+    --vary model.num_iterations=3,1 --variant config=viewpoint:cnn
 
-It suits any small images. The rule is EM, or that of the variant `:variational` or `:dynamic`.
-`:cnn` is an ordinary CNN on the same batches. docs/results.md has the sweep that compares them on
-ETH-80's new viewpoints, and its answer.
+That sweep tests on new viewpoints of ETH-80 (Leibe and Schiele 2003), but the config suits any
+small images. The rule is EM, or that of the variant `:variational` or `:dynamic`. `:cnn` is an
+ordinary CNN on the same batches.
 """
 
 from ml_collections import ConfigDict

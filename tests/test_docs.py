@@ -117,6 +117,12 @@ def test_the_networks_defaults_are_those_of_their_classes():
             assert getattr(NETWORKS.find(name)(), key) == KEYS[f"model.{key}"].check.parse(text)
 
 
+def test_the_command_the_changelog_and_the_citation_name_one_version(cli):
+    newest = re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1]
+    assert cli("--version").out.strip() == newest
+    assert f"\nversion: {newest}\n" in (ROOT / "CITATION.cff").read_text()
+
+
 def test_the_config_page_is_what_the_schema_says():
     page = (ROOT / "docs" / "config.md").read_text()
     assert manual.with_tables(page) == page, "Run: python -m capsjax.config.manual docs/config.md"

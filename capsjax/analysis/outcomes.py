@@ -86,6 +86,7 @@ def rank_mistakes(
 
 
 def reconstructions(run: Run, images: Any) -> Reconstructions:
+    """Redraws each image from the capsule of its highest class."""
     if run.anatomy.output.reconstructions is None:
         decoder_of(run)  # which says why
     pixels = images_to_measure(run, images)
@@ -106,6 +107,7 @@ def decoder_of(run: Run) -> Note:
 
 @styled
 def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Figure:
+    """Draws a row for each true class, and a column for each predicted one."""
     size = len(counts)
     side = float(np.clip(3 + 0.25 * size, 4, 10))
     if is_narrow():  # where many classes need more room than a phone has, the page scrolls
@@ -132,6 +134,7 @@ def plot_confusion_matrix(counts: np.ndarray, class_names: Sequence[str]) -> Fig
 
 @styled
 def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> Figure:
+    """Draws the mistakes of which the model is surest."""
     if not len(mistakes.rows):
         raise NotApplicable("The model makes no mistakes on these images.")
     columns = len(mistakes.rows) if is_narrow() else 8
@@ -149,5 +152,6 @@ def plot_confident_mistakes(mistakes: Mistakes, class_names: Sequence[str]) -> F
 
 @styled
 def plot_reconstructions(result: Reconstructions, class_names: Sequence[str]) -> Figure:
+    """Draws each image above its reconstruction."""
     names = [short(class_names[index], 10) for index in result.predictions]
     return gallery([result.images, result.redrawn], names, ["input", "redrawn"], 0.75)

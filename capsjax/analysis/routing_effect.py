@@ -144,6 +144,7 @@ def plot_entropy_by_iteration(
 
 @styled
 def plot_capsule_activity(result: Activity) -> Figure:
+    """Draws the children's activations, from the highest peak down."""
     figure, ((axes,),) = panels(1, 1, (5, 2.8))
     order = np.argsort(-result.peak, None)
     axes.stairs(result.peak.flat[order], fill=True, color=colour(0), alpha=0.3, label="highest")

@@ -118,7 +118,7 @@ class RunFolder:
         earlier = (
             self._read("run.json").get("versions", VERSIONS_THEN) if self.has_results() else []
         )
-        now = {"capsjax": __version__, "jax": jax.__version__}
+        now: Any = {"capsjax": __version__, "jax": jax.__version__}
         return earlier if now in earlier[-1:] else [*earlier, now]
 
     def record(self) -> Record:

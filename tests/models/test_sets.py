@@ -11,6 +11,7 @@ from rules import RULES, by_function, rule_inputs
 from support import Slots, normal, relative_error
 
 import capsjax
+from benchmarks import point_sets
 from capsjax.layers import ConvCapsules, DenseCapsules
 from capsjax.layers.rules.dynamic import Dynamic
 
@@ -184,3 +185,9 @@ def test_couplings_that_are_not_used_cost_nothing():
 
     asking = partial(layer.apply, mutable="intermediates")
     assert cost(layer.apply) == cost(lambda *x: asking(*x)[0]) < cost(asking)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pooling", point_sets.POOLINGS)
+def test_each_pooling_of_the_example_learns_digits_from_their_points(pooling):
+    assert point_sets.accuracy(pooling, seed=0, num_steps=60) > 25  # guessing gets 10
