@@ -1,17 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TESTS ?= -m "not slow"
 
 .PHONY: demo test test-slow test-oldest accelerator lock
 
 demo: $(VENV)/installed
 	$(BIN)/python train.py --config=configs/quickstart.py
 
+# TESTS goes to pytest. If it is empty, the slow tests run too.
 test: $(VENV)/installed-dev $(VENV)/resnet18/model.safetensors
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal $(TESTS)
 
 # The long tests from end to end, which would take `make test` past a quarter of an hour.
 test-slow: $(VENV)/installed-dev
