@@ -8,7 +8,6 @@ a quarter of an hour on one core.
 """
 
 from functools import partial
-from importlib.resources import files
 from typing import Any
 
 import flax.linen as nn
@@ -17,6 +16,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from capsjax.data.formats.named import SAMPLE
 from capsjax.layers import DenseCapsules
 
 POOLINGS = ("routing", "attention", "mean")
@@ -26,7 +26,7 @@ LEARNING_RATE = 0.01  # the best of three for each pooling, on digits held out o
 
 def as_sets(split: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Gives the row and column of each inked pixel, their mask, and the labels."""
-    digits = np.load(str(files("capsjax") / "data/mnist_sample/sample.npz"))
+    digits = np.load(SAMPLE)
     ink = digits[f"x_{split}"].reshape(-1, 28 * 28) > 127
     pixels = np.argsort(~ink, axis=1, kind="stable")[:, : ink.sum(1).max()]  # inked ones first
     points = (np.stack(np.divmod(pixels, 28), -1) - 13.5) / 4  # centred, with a spread of about 1
