@@ -2,9 +2,9 @@
 
 python train.py --config=configs/mnist_fast.py
 
-`:minute` is a smaller one for one minute, `:long` trains for longer, and `:fashion` trains on
-Fashion-MNIST. `:linear` has one dense layer in place of the capsules. docs/results.md has the
-results on MNIST.
+`:minute` is a smaller network for one minute, and `:long` is a larger one for under an hour.
+`:fashion` trains on Fashion-MNIST. `:linear` has one dense layer in place of the capsules.
+docs/results.md has the results on MNIST.
 """
 
 from ml_collections import ConfigDict
@@ -37,9 +37,14 @@ def get_config(variant: str = "") -> ConfigDict:
         config.optimiser.update(name="adam", weight_decay=0.0)  # Muon takes longer to compile
         config.update(batch_size=64, learning_rate=5e-3, num_steps=2000)
     elif variant == "long":
-        # Stronger augmentation and a larger network did no better on validation.
+        # Together, a first layer of stride 1, SiLU and averaged weights made the fewest errors on
+        # validation. Stronger augmentation made more.
         config.data.validation_fraction = 0.01
-        config.num_steps = 20_000
+        config.model.update(block_channels=(32, 48, 64, 96, 128, 128), block_activation="silu")
+        config.model.update(block_kernels=(5, 4, 3, 3, 3, 3), block_strides=(1, 2, 1, 1, 1, 1))
+        config.model.primary_kernel = 3  # all that is left of the image
+        config.optimiser.average_fraction = 0.5
+        config.num_steps = 18_000
     elif variant == "fashion":
         config.data.name = "fashion_mnist"
         config.data.validation_fraction = 0.02
