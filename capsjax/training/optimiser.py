@@ -40,6 +40,7 @@ def _ending_at_mean(share: float, num_steps: int) -> optax.GradientTransformatio
     """Moves the weights to their mean over the last share of the run (Izmailov and others 2018).
 
     It holds them there for the last few steps, so that BatchNorm's statistics come to fit them.
+    Before that share begins, the mean follows the weights, in case the run is shortened later.
     """
     first = int((1 - share) * num_steps)
     last = num_steps - min(HELD_STEPS, (num_steps - first + 1) // 2)

@@ -150,6 +150,23 @@ def test_averaging_ends_at_the_mean_of_the_weights_and_holds_them_there(steps, f
     assert abs(averaged[last + 1 :] - plain[first : last + 1].mean(0)).max() < 1e-5
 
 
+@pytest.mark.parametrize(("done", "steps"), [(150, 160), (150, 300), (300, 320), (400, 600)])
+def test_averaging_ends_on_the_path_of_the_weights_when_the_length_changes(done, steps):
+    def train(length, count, params, state=None):
+        keys = {"num_steps": length, "learning_rate": 0.01, "optimiser.average_fraction": 0.5}
+        optimiser = build_optimiser(load_config("quickstart", keys))
+
+        def step(_, carry):
+            updates, state = optimiser.update({"w": np.float32(1)}, carry[1], carry[0])
+            return optax.apply_updates(carry[0], updates), state
+
+        return jax.lax.fori_loop(0, count, step, (params, state or optimiser.init(params)))
+
+    # The weight starts far from the zeros of the mean, and falls by at most 0.01 in each step.
+    params, _ = train(steps, steps - done, *train(400, done, {"w": np.float32(100)}))
+    assert 100 - 0.01 * steps < params["w"] < 100
+
+
 def test_muon_has_the_updates_and_the_state_of_optaxs():
     """Released runs hold that state."""
     keys = {"schedule.name": "constant", "optimiser.name": "muon", "optimiser.weight_decay": "0.5"}
