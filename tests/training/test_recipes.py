@@ -131,19 +131,24 @@ def test_weight_decay_and_muon_touch_convolutions_alone(name):
         assert singular.min() > 0.6 and singular.max() < 1.3
 
 
+def descend(settings, gradients, start, state=None):
+    """Gives the weights before the first step and after each, and the optimiser's last state."""
+    optimiser = build_optimiser(load_config("quickstart", settings))
+
+    def step(carry, gradient):
+        updates, state = optimiser.update({"w": gradient}, carry[1], carry[0])
+        return (params := optax.apply_updates(carry[0], updates), state), params["w"]
+
+    params = {"w": start}
+    (_, state), weights = jax.lax.scan(step, (params, state or optimiser.init(params)), gradients)
+    return np.concatenate([start[None], weights]), state
+
+
 @pytest.mark.parametrize(("steps", "first", "last"), [(400, 200, 350), (20, 10, 15), (1, 0, 0)])
 def test_averaging_ends_at_the_mean_of_the_weights_and_holds_them_there(steps, first, last):
     def path(share):
         settings = {"num_steps": steps, "optimiser.average_fraction": share}
-        optimiser = build_optimiser(load_config("quickstart", settings))
-
-        def step(carry, gradient):
-            updates, state = optimiser.update({"w": gradient}, carry[1], carry[0])
-            return (params := optax.apply_updates(carry[0], updates), state), params["w"]
-
-        start = {"w": normal(0, 3)}
-        weights = jax.lax.scan(step, (start, optimiser.init(start)), normal(1, steps, 3))[1]
-        return np.concatenate([start["w"][None], weights])
+        return descend(settings, normal(1, steps, 3), normal(0, 3))[0]
 
     plain, averaged = path(0), path(0.5)
     np.testing.assert_allclose(averaged[: last + 1], plain[: last + 1], atol=1e-6)
@@ -152,19 +157,12 @@ def test_averaging_ends_at_the_mean_of_the_weights_and_holds_them_there(steps, f
 
 @pytest.mark.parametrize(("done", "steps"), [(150, 160), (150, 300), (300, 320), (400, 600)])
 def test_averaging_ends_on_the_path_of_the_weights_when_the_length_changes(done, steps):
-    def train(length, count, params, state=None):
-        keys = {"num_steps": length, "learning_rate": 0.01, "optimiser.average_fraction": 0.5}
-        optimiser = build_optimiser(load_config("quickstart", keys))
-
-        def step(_, carry):
-            updates, state = optimiser.update({"w": np.float32(1)}, carry[1], carry[0])
-            return optax.apply_updates(carry[0], updates), state
-
-        return jax.lax.fori_loop(0, count, step, (params, state or optimiser.init(params)))
-
     # The weight starts far from the zeros of the mean, and falls by at most 0.01 in each step.
-    params, _ = train(steps, steps - done, *train(400, done, {"w": np.float32(100)}))
-    assert 100 - 0.01 * steps < params["w"] < 100
+    keys = {"learning_rate": 0.01, "optimiser.average_fraction": 0.5}
+    gradients = np.ones(steps, np.float32)
+    before, state = descend(keys | {"num_steps": 400}, gradients[:done], np.float32(100))
+    after, _ = descend(keys | {"num_steps": steps}, gradients[done:], before[-1], state)
+    assert 100 - 0.01 * steps < after[-1] < 100
 
 
 def test_muon_has_the_updates_and_the_state_of_optaxs():
